@@ -1,0 +1,78 @@
+"""Everything that a plugin author imports. The names in `__all__` are the whole public API."""
+
+from typing import TYPE_CHECKING
+
+from pipeline_api.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from pipeline_api.configurer import PipelineConfigurer
+    from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
+    from pipeline_api.dates import DatePattern
+    from pipeline_api.errors import HeadraceError, PluginError
+    from pipeline_api.locations import Location
+    from pipeline_api.plugins import (
+        Action,
+        Condition,
+        DataFrameCompute,
+        DataFrameSink,
+        Emitter,
+        SparkCompute,
+        SparkSink,
+        SparkSource,
+        Transform,
+    )
+    from pipeline_api.records import ERROR_PORT, Batches, Column, DynamicRecord, ErrorRecord, Precision, Rejected
+    from pipeline_api.schema.model import Field, FieldType, Kind, Schema
+    from pipeline_api.secret import Secret
+    from pipeline_api.values import to_json
+
+__all__ = [
+    "Action",
+    "ActionContext",
+    "Batches",
+    "Column",
+    "Condition",
+    "DataFrameCompute",
+    "DataFrameSink",
+    "DatePattern",
+    "DynamicRecord",
+    "ERROR_PORT",
+    "Emitter",
+    "ErrorRecord",
+    "Field",
+    "FieldType",
+    "HeadraceError",
+    "Kind",
+    "Location",
+    "PipelineConfigurer",
+    "PluginError",
+    "Precision",
+    "Rejected",
+    "Schema",
+    "Secret",
+    "SparkCompute",
+    "SparkExecutionPluginContext",
+    "SparkPluginContext",
+    "SparkSink",
+    "SparkSource",
+    "Transform",
+    "to_json",
+]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "configurer": "PipelineConfigurer",
+            "contexts": "ActionContext SparkExecutionPluginContext SparkPluginContext",
+            "dates": "DatePattern",
+            "errors": "HeadraceError PluginError",
+            "locations": "Location",
+            "plugins": "Action Condition DataFrameCompute DataFrameSink Emitter "
+            "SparkCompute SparkSink SparkSource Transform",
+            "records": "ERROR_PORT Batches Column DynamicRecord ErrorRecord Precision Rejected",
+            "schema.model": "Field FieldType Kind Schema",
+            "secret": "Secret",
+            "values": "to_json",
+        },
+    )

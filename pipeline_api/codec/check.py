@@ -1,0 +1,226 @@
+"""Checking Python values against a field type, a whole column at a time.
+
+pyarrow takes 1.5 for a long, True for a double and a naive datetime for UTC, so nothing reaches it unchecked.
+"""
+
+import datetime as dt
+import decimal
+import operator
+from collections.abc import Callable, Mapping
+from itertools import chain, repeat
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from pipeline_api.codec.objects import Values, builder, regroup, scatter, take_apart
+from pipeline_api.errors import HeadraceError, brief, suggest
+from pipeline_api.schema.annotations import SCALAR_KINDS
+from pipeline_api.schema.model import FieldType, Kind
+
+INTEGER_BITS = {Kind.INT: 32, Kind.LONG: 64}
+
+_CLASSES: dict[Kind, type] = {kind: cls for cls, kind in SCALAR_KINDS.items()} | {
+    Kind.INT: int,
+    Kind.FLOAT: float,
+    Kind.DECIMAL: decimal.Decimal,
+    Kind.ENUM: str,
+    Kind.ARRAY: list,
+    Kind.MAP: dict,
+    Kind.RECORD: dict,
+}
+_tzinfo = operator.attrgetter("tzinfo")
+
+
+class MisfitError(HeadraceError):
+    """A Python value is not of the type that was declared for it."""
+
+
+def misfit(
+    path: str, value: object, fault: str, remedy: str = "Correct the value or the declared type."
+) -> MisfitError:
+    return MisfitError(f"{f'the field {path}' if path else 'a record'} is {brief(value)}, {fault}", remedy)
+
+
+def child_path(path: str, parent: FieldType, name: str) -> str:
+    if parent.kind is not Kind.RECORD:
+        return f"{path}[]"
+    return f"{path}.{name}" if path else name
+
+
+def check(values: Values, type_: FieldType, path: str = "") -> Values:
+    """Return `values` as an Arrow edge would deliver them; the same list if nothing had to be normalised."""
+    present, checked = check_level(values, type_, path)
+    if type_.children and checked:
+        checked = _check_children(checked, type_, path)
+    if checked is present:
+        return values
+    return checked if present is values else scatter(checked, [value is not None for value in values])
+
+
+def check_level(values: Values, type_: FieldType, path: str) -> tuple[Values, Values]:
+    """Check the values but not their insides. Return those that are not None, as given and as normalised."""
+    classes = set(map(type, values))
+    if NoneType in classes:
+        if not type_.nullable:
+            raise misfit(path, None, "but it is required", "Give it a value, or declare it as `| None`.")
+        classes.remove(NoneType)
+        values = [value for value in values if value is not None]
+    if not values:
+        return values, values
+    present = values
+    expected = type_.python or _CLASSES[type_.kind]
+    if classes != {expected}:
+        values = [value if type(value) is expected else _adopt(value, expected, type_, path) for value in values]
+    rule = _RULES.get(type_.kind)
+    return present, rule(values, type_, path) if rule else values
+
+
+def children_of(values: Values, type_: FieldType) -> list[Values]:
+    """Return one flat list for each child of a record, array or map type."""
+    if type_.kind is Kind.RECORD:
+        return take_apart(values, type_)
+    flat = list(chain.from_iterable(values))
+    return [flat] if type_.kind is Kind.ARRAY else [flat, list(chain.from_iterable(map(dict.values, values)))]
+
+
+def _check_children(values: Values, type_: FieldType, path: str) -> Values:
+    columns = children_of(values, type_)
+    checked = [
+        check(column, child.type, child_path(path, type_, child.name))
+        for column, child in zip(columns, type_.children, strict=True)
+    ]
+    if all(map(operator.is_, checked, columns)):
+        return values
+    if type_.kind is Kind.RECORD:
+        return list(map(builder(type_), *checked))
+    groups = [regroup(column, list(map(len, values))) for column in checked]
+    return groups[0] if type_.kind is Kind.ARRAY else list(map(dict, map(zip, *groups)))
+
+
+def _adopt(value: Any, expected: type, type_: FieldType, path: str) -> Any:
+    """Convert a value of a related class, where that loses nothing."""
+    if isinstance(value, np.integer | np.floating | np.bool_):
+        value = value.item()
+    if type(value) is expected or (type_.python and isinstance(value, expected)):
+        return value
+    whole = isinstance(value, int) and not isinstance(value, bool)
+    if whole and expected in (int, decimal.Decimal):
+        return expected(value)
+    if whole and expected is float and abs(value) < 2**1023 and float(value) == value:
+        return float(value)
+    if expected is str and isinstance(value, str):
+        return "".join(value)
+    if expected is dt.datetime and isinstance(value, dt.datetime) and getattr(value, "nanosecond", 0) == 0:
+        return dt.datetime.combine(value.date(), value.timetz())
+    related: dict[type, Any] = {bytes: bytes | bytearray, list: list | tuple, dict: Mapping}
+    if isinstance(value, related.get(expected, ())):
+        return expected(value)
+    raise misfit(path, value, f"of type {type(value).__name__}, but it must be {expected.__name__}")
+
+
+def _integers(values: Values, type_: FieldType, path: str) -> Values:
+    bits = INTEGER_BITS[type_.kind]
+    for extreme in (min(values), max(values)):
+        if not -(2 ** (bits - 1)) <= extreme < 2 ** (bits - 1):
+            raise misfit(path, extreme, f"which does not fit in {bits} bits", "Declare it as a Decimal.")
+    return values
+
+
+def _single_floats(values: Values, type_: FieldType, path: str) -> Values:
+    with np.errstate(over="ignore"):
+        narrowed = np.array(values, dtype=np.float32)
+    if overflows := np.flatnonzero(np.isinf(narrowed) & np.isfinite(values)).tolist():
+        raise misfit(path, values[overflows[0]], "which does not fit in a 32-bit float", "Declare it as a double.")
+    rounded: Values = narrowed.tolist()
+    return rounded
+
+
+def _strings(values: Values, type_: FieldType, path: str) -> Values:
+    if not all(map(str.isascii, values)):
+        for value in values:
+            try:
+                value.encode()
+            except UnicodeEncodeError:
+                raise misfit(path, value, "which holds a lone surrogate", "Declare it as bytes.") from None
+    return values
+
+
+def _decimals(values: Values, type_: FieldType, path: str) -> Values:
+    quantum = decimal.Decimal((0, (1,), -type_.scale))
+    whole_digits = type_.precision - type_.scale
+    if all(map(quantum.same_quantum, values)) and max(map(decimal.Decimal.adjusted, values)) < whole_digits:
+        return values
+    exact = decimal.Context(prec=type_.precision, traps=[decimal.Inexact, decimal.InvalidOperation])
+    rescaled = []
+    for value in values:
+        try:
+            if not value.is_finite():
+                raise decimal.InvalidOperation
+            rescaled.append(exact.quantize(value, quantum))
+        except decimal.DecimalException:
+            remedy = f'Round it with quantize(Decimal("{quantum:f}")), or widen the Precision.'
+            raise misfit(path, value, f"which does not fit in {type_}", remedy) from None
+    return rescaled
+
+
+def _timestamps(values: Values, type_: FieldType, path: str) -> Values:
+    if all(map(operator.is_, map(_tzinfo, values), repeat(dt.UTC))):
+        return values
+    converted = []
+    for value in values:
+        if value.utcoffset() is None:
+            raise misfit(path, value, "which has no time zone", "Give it one, such as tzinfo=UTC.")
+        try:
+            converted.append(value.astimezone(dt.UTC))
+        except OverflowError:
+            raise misfit(path, value, "which falls outside the years 1 to 9999 in UTC") from None
+    return converted
+
+
+def _times(values: Values, type_: FieldType, path: str) -> Values:
+    if zoned := next(filter(_tzinfo, values), None):
+        raise misfit(path, zoned, "which has a time zone", "Remove the zone, or use a datetime.")
+    return values
+
+
+def _durations(values: Values, type_: FieldType, path: str) -> Values:
+    if (longest := max(map(abs, values))) >= dt.timedelta(microseconds=2**63):
+        raise misfit(path, longest, "which does not fit in 64 bits of microseconds")
+    return values
+
+
+def _symbols(values: Values, type_: FieldType, path: str) -> Values:
+    if type_.python is None and (unknown := set(values).difference(type_.symbols)):
+        raise misfit(path, min(unknown), f"which is not in {type_}")
+    return values
+
+
+def _records(values: Values, type_: FieldType, path: str) -> Values:
+    if type_.python is None:
+        names = [field.name for field in type_.children]
+        if not all(map(frozenset(names).issuperset, values)):
+            extra = next(key for value in values for key in value if key not in names)
+            raise MisfitError(
+                f"{f'the field {path}' if path else 'a record'} has the key {brief(extra)}, which its schema lacks",
+                suggest(str(extra), names, "fields"),
+            )
+        if any(len(value) != len(names) for value in values):
+            return [{name: value.get(name) for name in names} for value in values]
+    elif type_.python is tuple and (wrong := [value for value in values if len(value) != len(type_.children)]):
+        raise misfit(path, wrong[0], f"but it must have {len(type_.children)} items")
+    return values
+
+
+_RULES: dict[Kind, Callable[[Values, FieldType, str], Values]] = {
+    Kind.INT: _integers,
+    Kind.LONG: _integers,
+    Kind.FLOAT: _single_floats,
+    Kind.STRING: _strings,
+    Kind.DECIMAL: _decimals,
+    Kind.TIMESTAMP: _timestamps,
+    Kind.TIME: _times,
+    Kind.DURATION: _durations,
+    Kind.ENUM: _symbols,
+    Kind.RECORD: _records,
+}

@@ -1,0 +1,151 @@
+"""What the run hooks are given."""
+
+from __future__ import annotations
+
+import datetime as dt
+import json
+import logging
+from collections.abc import Mapping, MutableMapping
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import attrs
+
+from pipeline_api.configurer import check_dataset_name, setting_text
+from pipeline_api.errors import PluginError, suggest
+
+if TYPE_CHECKING:
+    from pyspark import RDD, SparkConf, SparkContext
+    from pyspark.sql import SparkSession
+
+    from pipeline_api.schema.model import Schema
+
+OutputMode = Literal["error", "overwrite", "append", "overwrite_partitions"]
+OUTPUT_MODES = ("error", "overwrite", "append", "overwrite_partitions")
+
+
+class Metrics(Protocol):
+    """A stage's own counters, which appear in the run's report."""
+
+    def count(self, name: str, n: int = 1) -> None:
+        """Add to a counter, on the driver or on an executor."""
+
+
+class Host(Protocol):
+    """The driver-side services behind one stage's contexts: a real run's, or the test kit's."""
+
+    def set_spark_conf(self, settings: Mapping[str, str]) -> None: ...
+    def spark_session(self) -> SparkSession: ...
+    def spark_context(self) -> SparkContext: ...
+    def save_dataset(self, pairs: RDD[Any], name: str, mode: str, value_type: Any) -> None: ...
+    def load_dataset(self, name: str, value_type: Any) -> RDD[Any]: ...
+    def get_position(self) -> Any: ...
+    def set_position(self, value: Any) -> None: ...
+    def stage_output(self, path: str, mode: str) -> str: ...
+
+
+@attrs.define(slots=False, kw_only=True, repr=False, eq=False)
+class _Context:
+    pipeline_name: str
+    stage_name: str
+    run_id: str
+    arguments: Mapping[str, str]
+    logical_start_time: dt.datetime
+    """The time that this run stands for, in UTC."""
+    time_zone: str
+    """The pipeline's `timeZone`: the zone of text that has no offset."""
+    metrics: Metrics
+    logger: logging.Logger
+    """Writes to this stage's log, from the driver and from executors."""
+    _host: Host | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_host": None, "arguments": dict(self.arguments)}
+
+    def _on_driver(self, what: str) -> Host:
+        if self._host is None:
+            raise PluginError(
+                f"context.{what} works on the driver only, but was used on an executor",
+                "Use it before you call map or filter, and let the closure capture the result.",
+            )
+        return self._host
+
+
+class SparkPluginContext(_Context):
+    """Given to `prepare_run` and `on_run_finish`."""
+
+    def set_spark_conf(self, conf: SparkConf | Mapping[str, object]) -> None:
+        """Choose Spark settings for this run. `--conf` overrides them.
+
+        Raises if another stage chose another value, or if Spark is running and the setting can no longer change.
+        """
+        pairs = conf.items() if isinstance(conf, Mapping) else conf.getAll()
+        self._on_driver("set_spark_conf").set_spark_conf({key: setting_text(value) for key, value in pairs})
+
+
+class SparkExecutionPluginContext(_Context):
+    """Given to `initialize` and the work method. A closure may capture it for its arguments, metrics and logger."""
+
+    @property
+    def spark_session(self) -> SparkSession:
+        return self._on_driver("spark_session").spark_session()
+
+    @property
+    def spark_context(self) -> SparkContext:
+        return self._on_driver("spark_context").spark_context()
+
+    def save_as_dataset(
+        self,
+        pairs: RDD[tuple[Any, Any]],
+        name: str,
+        *,
+        mode: Literal["upsert", "overwrite"] = "upsert",
+        value_type: type | Schema | None = None,
+    ) -> None:
+        """Save key-value pairs with the phase's commit. Of several pairs with one key, the last is kept.
+
+        Keys and values are field values, tuples, dicts or records. Their types are read from the data unless
+        `value_type` states the values'.
+        """
+        _check_mode(mode, ("upsert", "overwrite"))
+        self._on_driver("save_as_dataset").save_dataset(pairs, check_dataset_name(name), mode, value_type)
+
+    def from_dataset(self, name: str, value_type: type | Schema | None = None) -> RDD[tuple[Any, Any]]:
+        """Return a dataset's pairs as they were when the phase began. Records are dicts unless you give their type."""
+        return self._on_driver("from_dataset").load_dataset(check_dataset_name(name), value_type)
+
+    def get_position(self, default: Any = None) -> Any:
+        """Return what this stage passed to `set_position` in the pipeline's last committed run."""
+        position = self._on_driver("get_position").get_position()
+        return default if position is None else position
+
+    def set_position(self, value: Any) -> None:
+        """Remember a JSON value, if and only if the phase commits."""
+        try:
+            exact = json.loads(json.dumps(value)) == value
+        except (TypeError, ValueError):
+            exact = False
+        if not exact:
+            raise PluginError(f"the position {value!r} is not a JSON value", "Use text, a number, a list or a dict.")
+        self._on_driver("set_position").set_position(value)
+
+    def stage_output(self, path: object, *, mode: OutputMode = "overwrite") -> str:
+        """Return a place, not yet existing, to write a file or a folder that the commit will move to `path`."""
+        _check_mode(mode, OUTPUT_MODES)
+        return self._on_driver("stage_output").stage_output(str(path), mode)
+
+
+def _check_mode(mode: str, modes: tuple[str, ...]) -> None:
+    if mode not in modes:
+        raise PluginError(f"{mode!r} is not a mode", suggest(str(mode), modes, "modes"))
+
+
+@attrs.define(slots=False, kw_only=True, repr=False, eq=False)
+class ActionContext(_Context):
+    """Given to an `Action` or a `Condition`."""
+
+    arguments: MutableMapping[str, str]
+    """The run's arguments. What is set here overrides the command line for later stages."""
+    succeeded: bool
+    """Whether the run has gone well so far; only a post-action can see False."""
+    counts: Mapping[str, Mapping[str, int]]
+    """`records_in`, `records_out` and `records_error` of each data stage, by name; 0 until it has run."""

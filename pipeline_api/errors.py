@@ -1,0 +1,69 @@
+"""The errors that Headrace raises, and the helpers that word them."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable
+
+import attrs
+
+
+class HeadraceError(Exception):
+    """Base of every error that explains itself, so that it is shown without a traceback."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(message, remedy)
+        self.message = message
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return sentences(self.message, self.remedy)
+
+
+class PluginError(HeadraceError):
+    """Raise it in any hook to fail the stage with a message and a remedy, rather than a traceback."""
+
+
+@attrs.frozen
+class Fault:
+    """One mistake found before a run: where it is, what is wrong and what to do."""
+
+    message: str
+    remedy: str = ""
+    stage: str | None = None
+    property: str | None = None
+
+    def __str__(self) -> str:
+        place = ".".join(part for part in (self.stage, self.property) if part)
+        return (f"{place}: " if place else "") + sentences(self.message, self.remedy)
+
+
+def sentences(message: str, remedy: str) -> str:
+    """Join a fault and its remedy."""
+    stop = "" if message.endswith((".", "?", "!")) else "."
+    return f"{message}{stop} {remedy}".rstrip()
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that `word` most likely misspells."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.casefold()[:100], by_folded, n=1)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(word: str, choices: Iterable[str], noun: str = "choices") -> str:
+    """Word a remedy for a wrong name: the nearest one, or else the first few."""
+    known = list(choices)
+    if match := nearest(word, known):
+        return f'Did you mean "{match}"?'
+    if not known:
+        return f"There are no {noun}."
+    return f"The {noun} are: {', '.join(known[:20])}{', ...' if len(known) > 20 else '.'}"
+
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxstring = _BRIEF.maxother = 120
+
+
+def brief(value: object) -> str:
+    """Return a `repr` that is short enough for a message."""
+    return _BRIEF.repr(value)

@@ -1,0 +1,205 @@
+"""Loading a plugin's `Config` from a stage's properties, with marshmallow."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal, get_args, get_origin
+
+import attrs
+import marshmallow
+from marshmallow import ValidationError, fields
+
+from pipeline_api.errors import Fault, HeadraceError, PluginError, suggest
+from pipeline_api.hosting.properties import SCALARS, Parsed, as_list, as_pairs, as_text, choice
+from pipeline_api.schema.annotations import (
+    Attribute,
+    attributes_of,
+    enum_symbols,
+    hints_of,
+    is_record_class,
+    type_name,
+    unwrap,
+)
+from pipeline_api.secret import Secret
+
+
+class HiddenByMacro(BaseException):
+    """A config value was read whose macro has no value yet. A plugin's `except Exception` must not catch it."""
+
+
+@attrs.frozen
+class Property:
+    """One field of a `Config`, as a pipeline spells it."""
+
+    name: str
+    attribute: Attribute
+    hint: Any
+    required: bool
+
+
+@functools.lru_cache(maxsize=1024)
+def properties_of(config: type) -> tuple[Property, ...]:
+    if not is_record_class(config):
+        raise PluginError(f"{config.__qualname__} is not an attrs class", "Put @attrs.frozen(kw_only=True) above it.")
+    hints = hints_of(config)
+    declared = attrs.fields_dict(config) if attrs.has(config) else {}
+    properties = []
+    for attribute in attributes_of(config):
+        if attribute.parameter:
+            field = declared.get(attribute.name)
+            camel = re.sub(r"_+([a-z0-9])", lambda match: match[1].upper(), attribute.parameter)
+            required = field.default is attrs.NOTHING if field else attribute.default is None
+            name = field.metadata.get("property", camel) if field else camel
+            properties.append(Property(name, attribute, hints.get(attribute.name, str), required))
+    return tuple(properties)
+
+
+def load_config(config: type, given: Mapping[str, Any], hidden: Collection[str] = ()) -> tuple[Any, list[Fault]]:
+    """Build a config, or return None and every fault.
+
+    Properties named in `hidden` have no value yet: reading one from the result raises `HiddenByMacro`.
+    """
+    properties = properties_of(config)
+    by_spelling = {spelling: p for p in properties for spelling in (p.attribute.parameter, p.name)}
+    faults = []
+    spelled: dict[Property, str] = {}
+    for key in given:
+        if (known := by_spelling.get(key)) is None:
+            faults.append(
+                Fault("unknown property", suggest(key, [p.name for p in properties], "properties"), None, key)
+            )
+        elif spelled.setdefault(known, key) != key:
+            faults.append(Fault(f'it is also given as "{spelled[known]}"', "Keep one of the two.", None, key))
+    unknown = [p.attribute.name for p, key in spelled.items() if key in hidden]
+    data = {p.attribute.name: given[key] for p, key in spelled.items() if key not in hidden and _is_set(given[key], p)}
+    try:
+        values, messages = _marshmallow_schema(config).load(data, partial=unknown), {}
+    except ValidationError as error:
+        values, messages = error.valid_data, error.messages_dict
+    for p in properties:
+        if p.attribute.name in messages:
+            faults += [Fault(text, "", None, spelled.get(p, p.name)) for text in _flat(messages[p.attribute.name])]
+    unloaded = [*unknown, *messages]
+    partial = _partial_config(config, values, unloaded)
+    for name, message in _validator_faults(config, partial, values.keys() - messages.keys()):
+        faults.append(Fault(message, "", None, next(key for p, key in spelled.items() if p.attribute.name == name)))
+    if faults or unknown:
+        return None if faults else partial, faults
+    try:
+        return config(
+            **{str(p.attribute.parameter): values[p.attribute.name] for p in spelled if p.attribute.name in values}
+        ), []
+    except (ValueError, TypeError, HeadraceError) as error:
+        return None, [Fault(_message(error))]
+
+
+def _is_set(value: object, known: Property) -> bool:
+    # CDAP's editor exports a property that was left blank as "".
+    return value is not None and (value != "" or (unwrap(known.hint)[0] is str and not known.required))
+
+
+def _message(error: Exception) -> str:
+    return str(error) if isinstance(error, HeadraceError) or not error.args else str(error.args[0])
+
+
+def _flat(messages: Any) -> Iterator[str]:
+    if isinstance(messages, str):
+        yield messages
+    else:
+        for inner in messages.values() if isinstance(messages, Mapping) else messages:
+            yield from _flat(inner)
+
+
+def _partial_config(config: type, values: Mapping[str, Any], unloaded: Collection[str]) -> Any:
+    def hide(_: object) -> None:
+        raise HiddenByMacro
+
+    declared = attrs.fields_dict(config) if attrs.has(config) else {}
+    namespace: dict[str, Any] = {}
+    for attribute in attributes_of(config):
+        name = attribute.name
+        if name in unloaded or not (name in values or attribute.default):
+            namespace[name] = property(hide)
+            continue
+        value = values[name] if name in values or not attribute.default else attribute.default()
+        if name in declared and declared[name].converter:
+            # A converter may need the finished config, so the value that it gives is known only then.
+            namespace[name] = property(hide)
+        else:
+            namespace[name] = property(lambda _, value=value: value)  # type: ignore[misc]
+    return object.__new__(type(config.__name__, (config,), namespace))
+
+
+def _validator_faults(config: type, partial: Any, names: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Run attrs validators one by one, since the constructor would stop at the first."""
+    for field in attrs.fields(config) if attrs.has(config) else ():
+        if field.validator and field.name in names:
+            try:
+                field.validator(partial, field, getattr(partial, field.name))
+            except HiddenByMacro:
+                continue
+            except (ValueError, TypeError, HeadraceError) as error:
+                yield field.name, _message(error)
+
+
+@functools.lru_cache(maxsize=1024)
+def _marshmallow_schema(config: type) -> marshmallow.Schema:
+    declared = {}
+    for known in properties_of(config):
+        declared[known.attribute.name] = field = _field(known.hint, f"{config.__qualname__}.{known.attribute.name}")
+        field.required = known.required
+        field.error_messages["required"] = "this property is required. Add it to the stage's properties."
+    return marshmallow.Schema.from_dict(declared)()
+
+
+def _field(annotation: Any, place: str) -> fields.Field[Any]:
+    hint, nullable, _ = unwrap(annotation)
+    origin, arguments = get_origin(hint) or hint, get_args(hint)
+    if origin in (list, Sequence, tuple, set, frozenset):
+        items = fields.List(_field(arguments[0] if arguments else Any, place))
+        collect = list if origin is Sequence else origin
+        return Parsed(lambda value: collect(items.deserialize(as_list(value))), "a list", nullable)
+    if origin in (dict, Mapping):
+        pairs = fields.Dict(*(_field(argument, place) for argument in arguments))
+        return Parsed(lambda value: pairs.deserialize(as_pairs(value)), "pairs such as a:b,c:d", nullable)
+    if origin is Literal:
+        return choice({as_text(argument): argument for argument in arguments}, nullable)
+    if hint in SCALARS:
+        return Parsed(*SCALARS[hint], nullable)
+    if hint in (Any, object):
+        return fields.Raw(allow_none=True)
+    if is_record_class(hint):
+        return Parsed(functools.partial(_nested, hint), "a JSON object", nullable)
+    if isinstance(hint, type) and issubclass(hint, enum.Enum):
+        return choice({symbol: member for member, symbol in enum_symbols(hint).items()}, nullable)
+    raise PluginError(
+        f"{place} has the type {type_name(hint)}, which a property cannot have",
+        "Use text, a number, bool, a date, an enum, Path, Secret, Schema, a list, a dict or an attrs class.",
+    )
+
+
+def _nested(config: type, value: Any) -> Any:
+    loaded, faults = load_config(config, dict(json.loads(value) if isinstance(value, str) else value))
+    if faults:
+        raise ValidationError([str(fault) for fault in faults])
+    return loaded
+
+
+def secrets_in(value: Any) -> Iterator[str]:
+    """Yield the clear text of every `Secret` in a config."""
+    if isinstance(value, Secret):
+        yield value.reveal()
+    elif is_record_class(type(value)):
+        cls: type = type(value)
+        for attribute in attributes_of(cls):
+            try:
+                yield from secrets_in(getattr(value, attribute.name))
+            except HiddenByMacro:
+                continue
+    elif isinstance(value, list | tuple | set | frozenset | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from secrets_in(item)

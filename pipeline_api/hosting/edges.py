@@ -1,0 +1,222 @@
+"""What happens to rows on an edge, one partition at a time.
+
+Rows travel in chunks: a list of checked Python objects, or an Arrow batch. Each chunk is tagged with its port.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import attrs
+import pyarrow as pa
+
+from pipeline_api.codec.arrow import decode_batch, encode_batch
+from pipeline_api.codec.check import MisfitError, check, misfit
+from pipeline_api.contexts import SparkExecutionPluginContext
+from pipeline_api.errors import PluginError, suggest
+from pipeline_api.hosting.shapes import Shape, is_instance
+from pipeline_api.plugins import Transform
+from pipeline_api.records import ERROR_PORT, ErrorRecord, Rejected
+from pipeline_api.schema.model import Schema
+from pipeline_api.values import plain
+
+# Enough to spread the cost of a check over many rows, and few enough to stay in the processor's cache.
+CHUNK_ROWS = 2048
+
+Port = str | None
+Chunk = Any
+Tagged = tuple[Port, Chunk]
+
+
+def error_record(stage: str, rejected: Rejected) -> ErrorRecord:
+    return ErrorRecord(
+        stage, rejected.code, str(rejected.message), plain(rejected.record), rejected.file, rejected.position
+    )
+
+
+def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    return (batch.slice(start, CHUNK_ROWS) for start in range(0, len(batch), CHUNK_ROWS))
+
+
+@attrs.frozen
+class Inlet:
+    """Turns the chunks of an upstream stage into what `stage` takes."""
+
+    stage: str
+    given: Shape
+    needed: Shape
+
+    def as_objects(self, chunks: Iterable[Chunk]) -> Iterator[Tagged]:
+        for chunk in chunks:
+            if isinstance(chunk, list) and self._is_direct():
+                yield None, chunk
+            elif isinstance(chunk, list) and not (self.given.schema and self.needed.schema):
+                yield None, _checked(chunk, self.needed, "its input type")
+            else:
+                for port, conformed in self.as_batches([chunk]):
+                    yield from self._decoded(conformed) if port is None else [(port, conformed)]
+
+    def as_batches(self, chunks: Iterable[Chunk]) -> Iterator[Tagged]:
+        given = self.given.schema or self._schema
+        for chunk in chunks:
+            batch = encode_batch(chunk, given) if isinstance(chunk, list) else chunk
+            yield from conformed(self.stage, batch, self._schema, "UTC")
+
+    def _is_direct(self) -> bool:
+        same = self.given.element == self.needed.element
+        return self.needed.element is Any or (same and (self.given.element is not dict or self.given == self.needed))
+
+    @property
+    def _schema(self) -> Schema:
+        schema = self.needed.schema or self.given.schema
+        if schema is None:
+            raise PluginError(
+                "this stage needs columns, but its input has no schema",
+                "Give the stage before it a record type, or have it call configurer.set_output_schema.",
+            )
+        return schema
+
+    def _decoded(self, batch: pa.RecordBatch) -> Iterator[Tagged]:
+        for part in slices(batch):
+            try:
+                yield None, decode_batch(part, self._schema)
+            except (ValueError, TypeError):
+                yield from self._decoded_one_by_one(part)
+
+    def _decoded_one_by_one(self, batch: pa.RecordBatch) -> Iterator[Tagged]:
+        """Reject the rows that the record class's own validators refuse."""
+        records, errors = [], []
+        for index in range(len(batch)):
+            try:
+                records += decode_batch(batch.slice(index, 1), self._schema)
+            except (ValueError, TypeError) as error:
+                message = f"{self.needed} refuses it: {error.args[0] if error.args else type(error).__name__}"
+                errors.append(ErrorRecord(self.stage, 0, message, _row(batch, index)))
+        yield None, records
+        yield ERROR_PORT, errors
+
+
+def conformed(stage: str, batch: pa.RecordBatch, schema: Schema, time_zone: str) -> Iterator[Tagged]:
+    """Yield the rows of a batch that fit a schema, and the others as rejects."""
+    fitting, faults = schema.conform(batch, time_zone)
+    yield None, fitting
+    if faults:
+        yield ERROR_PORT, [ErrorRecord(stage, 0, message, _row(batch, index)) for index, message in faults.items()]
+
+
+def _row(batch: pa.RecordBatch, index: int) -> dict[str, Any]:
+    row = {}
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            row[name] = column[index].as_py(maps_as_pydicts="lossy")
+        except (OverflowError, ValueError):
+            row[name] = column.slice(index, 1).to_string(top_level_indent=0, skip_new_lines=True)[1:-1]
+    return row
+
+
+def _checked(elements: list[Any], shape: Shape, what: str, as_batch: bool = False) -> Chunk:
+    try:
+        if shape.schema:
+            return encode_batch(elements, shape.schema) if as_batch else check(elements, shape.schema.as_type())
+        if shape.element is not Any:
+            for element in elements:
+                if not is_instance(element, shape.element):
+                    raise misfit("", element, f"but it must be {'a dict' if shape.element is dict else shape}")
+        return elements
+    except MisfitError as error:
+        name = "" if shape.element is dict else f" {shape}"
+        raise MisfitError(f"a row breaks {what}{name}: {error.message}", error.remedy) from None
+
+
+@attrs.frozen
+class Outlet:
+    """Checks what `stage` emits against its declared output, and cuts it into chunks."""
+
+    stage: str
+    shapes: Mapping[Port, Shape]
+    any_port: bool = False
+    """Whether a port that `shapes` lacks is like the default one."""
+    batch_ports: frozenset[Port] = frozenset()
+    """The ports whose rows will cross to Arrow anyway, so that checking and packing can be one step."""
+
+    def chunks(self, elements: Iterable[Any]) -> Iterator[Tagged]:
+        """Handle the elements of the RDD that a plugin returned."""
+        elements = iter(elements)
+        while chunk := list(islice(elements, CHUNK_ROWS)):
+            if Rejected in set(map(type, chunk)):
+                yield ERROR_PORT, [error_record(self.stage, item) for item in chunk if type(item) is Rejected]
+                chunk = [item for item in chunk if type(item) is not Rejected]
+            yield self._chunk(None, chunk)
+
+    def batches(self, elements: Iterable[Any], schema: Schema, time_zone: str) -> Iterator[Tagged]:
+        """Handle the elements of a source's `Batches`."""
+        errors: list[ErrorRecord] = []
+        for element in elements:
+            if isinstance(element, Rejected):
+                errors.append(error_record(self.stage, element))
+            elif not isinstance(element, pa.RecordBatch):
+                raise misfit("", element, "but Batches holds only pyarrow.RecordBatch and Rejected")
+            if errors and (len(errors) >= CHUNK_ROWS or not isinstance(element, Rejected)):
+                yield ERROR_PORT, errors
+                errors = []
+            if not isinstance(element, Rejected):
+                yield from conformed(self.stage, element, schema, time_zone)
+        yield ERROR_PORT, errors
+
+    def transformed(
+        self, plugin: Transform[Any, Any], context: SparkExecutionPluginContext, records: Iterable[Any]
+    ) -> Iterator[Tagged]:
+        """Run a `Transform` over one partition."""
+        plugin = copy.copy(plugin)
+        plugin.initialize(context)
+        emitter = _Emitter(self.stage)
+        for record in records:
+            emitter.record = record
+            plugin.transform(record, emitter)
+            if emitter.pending >= CHUNK_ROWS:
+                yield from self._flush(emitter)
+        yield from self._flush(emitter)
+
+    def _flush(self, emitter: _Emitter) -> Iterator[Tagged]:
+        ports, errors = emitter.drain()
+        yield ERROR_PORT, errors
+        for port, elements in ports.items():
+            yield self._chunk(port, elements)
+
+    def _chunk(self, port: Port, elements: list[Any]) -> Tagged:
+        if port == ERROR_PORT:
+            raise PluginError(f'the port "{ERROR_PORT}" is kept for rejected rows', "Call emitter.emit_error instead.")
+        if port not in self.shapes and not self.any_port:
+            named = [name for name in self.shapes if name]
+            raise PluginError(
+                f"it emitted to the port {port!r}, which it does not declare", suggest(str(port), named, "ports")
+            )
+        shape = self.shapes[port if port in self.shapes else None]
+        return port, _checked(elements, shape, "its output type", port in self.batch_ports)
+
+
+class _Emitter:
+    def __init__(self, stage: str) -> None:
+        self._stage = stage
+        self._ports: defaultdict[Port, list[Any]] = defaultdict(list)
+        self._errors: list[ErrorRecord] = []
+        self.record: Any = None
+        self.pending = 0
+
+    def emit(self, out: Any, port: Port = None) -> None:
+        # A dict is copied, because changing one and emitting it again is a common habit.
+        self._ports[port].append(out.copy() if type(out) is dict else out)
+        self.pending += 1
+
+    def emit_error(self, message: str, code: int = 0) -> None:
+        self._errors.append(error_record(self._stage, Rejected(self.record, message, code)))
+        self.pending += 1
+
+    def drain(self) -> tuple[Mapping[Port, list[Any]], list[ErrorRecord]]:
+        drained = self._ports, self._errors
+        self._ports, self._errors, self.pending = defaultdict(list), [], 0
+        return drained

@@ -1,0 +1,111 @@
+"""The values of properties: native JSON or, as CDAP writes them all, text."""
+
+import datetime as dt
+import json
+import re
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+from marshmallow import ValidationError, fields
+
+from pipeline_api.dates import DatePattern
+from pipeline_api.errors import HeadraceError, PluginError
+from pipeline_api.schema.model import Schema
+from pipeline_api.secret import Secret
+
+
+class Parsed(fields.Field[Any]):
+    """A marshmallow field around a parsing function."""
+
+    def __init__(self, parse: Any, expected: str, nullable: bool) -> None:
+        super().__init__(allow_none=nullable)
+        self._parse, self._expected = parse, expected
+
+    def _deserialize(self, value: Any, *_: Any, **__: Any) -> Any:
+        try:
+            return self._parse(value)
+        except HeadraceError as error:
+            raise ValidationError(str(error)) from None
+        except (ValueError, TypeError, KeyError, InvalidOperation, OverflowError, RecursionError):
+            # In full, because masking finds a secret only when it is whole.
+            raise ValidationError(
+                f"{json.dumps(value, default=str, ensure_ascii=False)} is not {self._expected}."
+            ) from None
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, dict | list):
+        return json.dumps(value, default=float)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _integer(value: object) -> int:
+    if not (match := re.fullmatch(r"([+-]?[0-9]+)(\.0)?", as_text(value).strip())):
+        raise ValueError(value)
+    return int(match[1])
+
+
+def _moment(value: object) -> dt.datetime:
+    moment = dt.datetime.fromisoformat(as_text(value))
+    if moment.tzinfo is None:
+        raise ValueError(value)
+    return moment.astimezone(dt.UTC)
+
+
+def parse_duration(value: object) -> dt.timedelta:
+    """Read a sum of whole days, hours, minutes and seconds, such as `1d-4h+30m`."""
+    text = re.sub(r"\s", "", as_text(value))
+    if not re.fullmatch(r"([+-]?[0-9]{1,9}[smhd])+", text):
+        raise ValueError(value)
+    seconds = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+    return dt.timedelta(seconds=sum(int(n) * seconds[unit] for n, unit in re.findall(r"([+-]?\d+)(\w)", text)))
+
+
+SCALARS: dict[Any, tuple[Any, str]] = {
+    str: (as_text, "text"),
+    int: (_integer, "a whole number"),
+    float: (lambda value: float(as_text(value)), "a number"),
+    Decimal: (lambda value: Decimal(as_text(value)), "a number"),
+    bool: (lambda value: {"true": True, "false": False}[as_text(value).strip().lower()], "true or false"),
+    dt.date: (dt.date.fromisoformat, "a date such as 2025-03-31"),
+    dt.time: (dt.time.fromisoformat, "a time such as 17:30:00"),
+    dt.datetime: (_moment, "a time with an offset, such as 2025-03-31T17:30:00Z"),
+    dt.timedelta: (parse_duration, "a duration such as 30m or 1d12h"),
+    Path: (lambda value: Path(value).expanduser(), "a path"),
+    Secret: (lambda value: Secret(as_text(value)), "text"),
+    Schema: (Schema.parse, "a schema"),
+    DatePattern: (lambda value: DatePattern(as_text(value)), "a date pattern"),
+}
+
+
+def choice(choices: Mapping[str, Any], nullable: bool) -> fields.Field[Any]:
+    folded = {symbol.casefold(): chosen for symbol, chosen in choices.items()}
+
+    def choose(value: object) -> Any:
+        text = as_text(value).strip()
+        return choices[text] if text in choices else folded[text.casefold()]
+
+    return Parsed(choose, "one of " + ", ".join(f'"{symbol}"' for symbol in choices), nullable)
+
+
+def as_list(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value if isinstance(value, list) else [value]
+    if value.lstrip().startswith("["):
+        return json.loads(value)
+    return [item.strip() for item in value.split(",") if item.strip()]
+
+
+def as_pairs(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.lstrip().startswith("{"):
+        return json.loads(value)
+    pairs: dict[str, str] = {}
+    for item in as_list(value):
+        key, mapped = (part.strip() for part in item.split(":", 1))
+        if pairs.setdefault(key, mapped) != mapped:
+            raise PluginError(f'"{key}" is given twice', "Keep one of the two.")
+    return pairs

@@ -1,0 +1,142 @@
+"""What an edge carries, and whether its two ends agree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import attrs
+
+from pipeline_api.errors import HeadraceError
+from pipeline_api.records import ErrorRecord
+from pipeline_api.schema.annotations import attributes_of, columns_of, is_record_class, is_union, type_name, unwrap
+from pipeline_api.schema.fit import misfits, united
+from pipeline_api.schema.model import Field, Schema, SchemaError
+
+
+@attrs.frozen
+class Shape:
+    """Rows with a schema, rows whose schema only the run can tell, or other Python objects."""
+
+    element: Any = dict
+    """The annotation of one element: a record class, `dict`, `Any`, or any other type."""
+    schema: Schema | None = None
+    obstacle: HeadraceError | None = attrs.field(default=None, eq=False)
+    """Why a record class has no schema."""
+
+    @classmethod
+    def of(cls, annotation: Any) -> Shape:
+        if isinstance(annotation, TypeVar) or annotation is object:
+            return cls(Any)
+        if annotation in (dict, dict[str, Any], Mapping[str, Any]):
+            return cls(dict)
+        if not is_record_class(annotation) or annotation is ErrorRecord:
+            return cls(annotation)
+        try:
+            return cls(annotation, Schema.of(annotation))
+        except SchemaError as error:
+            return cls(annotation, obstacle=error)
+
+    @classmethod
+    def rows(cls, schema: Schema | None) -> Shape:
+        """Rows that reach Python as dicts."""
+        return cls(dict, schema and Schema(schema.as_type().plain().children))
+
+    def as_input(self) -> Shape:
+        """Leave out the fields that the record class computes for itself."""
+        if self.schema is None or self.schema.python is None:
+            return self
+        columns = columns_of(self.element)
+        computed = {columns[attribute.name] for attribute in attributes_of(self.element) if not attribute.parameter}
+        return Shape(self.element, Schema((field for field in self.schema if field.name not in computed), self.element))
+
+    @property
+    def is_open(self) -> bool:
+        """Whether, as an input, it takes whatever fields arrive; or, as an output, has fields not yet known."""
+        return self.schema is None and self.element in (dict, Any)
+
+    def __str__(self) -> str:
+        if self.element is dict:
+            return "rows" if self.schema is None else f"({self.schema})"
+        return type_name(self.element)
+
+
+def edge_faults(given: Shape, needed: Shape, giver: str, taker: str) -> Iterator[tuple[str, str]]:
+    """Yield each fault of an edge with its remedy. What is not yet known is no fault."""
+    if given.schema and needed.schema:
+        yield from (misfit.describe(giver, taker) for misfit in misfits(given.schema.fields, needed.schema.fields))
+    elif not (given.is_open or _is_subtype(given.element, needed.element)):
+        obstacle = given.obstacle or needed.obstacle
+        if obstacle:
+            yield f"{giver} cannot feed {taker} field by field, because {obstacle.message}", obstacle.remedy
+        elif not (given.schema and needed.is_open):
+            yield (
+                f"{taker} takes {needed}, but {giver} gives {given}",
+                "Use the same type on both sides, or record classes, which are matched by field name.",
+            )
+    elif given.element is dict and needed.element is not dict and not (needed.schema or needed.is_open):
+        obstacle = needed.obstacle or HeadraceError(f"{needed} is not a record type", "Take a record class.")
+        yield f"{giver} gives rows, which {taker} cannot take, because {obstacle.message}", obstacle.remedy
+
+
+def _is_subtype(given: Any, needed: Any) -> bool:
+    if given == needed or Any in (given, needed) or isinstance(given, TypeVar) or isinstance(needed, TypeVar):
+        return True
+    if is_union(given):
+        return all(_is_subtype(member, needed) for member in get_args(given))
+    if is_union(needed):
+        return any(_is_subtype(given, member) for member in get_args(needed))
+    ours, theirs = (get_origin(hint) or hint for hint in (unwrap(given)[0], unwrap(needed)[0]))
+    if not (isinstance(ours, type) and isinstance(theirs, type)):
+        return True
+    if not (issubclass(ours, theirs) or (ours, theirs) == (int, float)):
+        return False
+    mine, yours = get_args(unwrap(given)[0]), get_args(unwrap(needed)[0])
+    if ours is not theirs or not (mine and yours) or ... in mine + yours:
+        return True
+    return len(mine) == len(yours) and all(map(_is_subtype, mine, yours))
+
+
+def is_instance(value: object, annotation: Any) -> bool:
+    """Check a value against any annotation, looking inside unions and fixed tuples only."""
+    hint, nullable, _ = unwrap(annotation)
+    origin, arguments = get_origin(hint) or hint, get_args(hint)
+    if (value is None and nullable) or hint is Any:
+        return True
+    if is_union(hint):
+        return any(is_instance(value, member) for member in arguments)
+    if origin is Literal:
+        return value in arguments
+    if origin is tuple and arguments and ... not in arguments:
+        return isinstance(value, tuple) and len(value) == len(arguments) and all(map(is_instance, value, arguments))
+    try:
+        return isinstance(value, int | float if origin is float else origin)
+    except TypeError:
+        # A type variable, a TypedDict or a plain protocol: Python cannot tell.
+        return True
+
+
+def union_of(shapes: Mapping[str, Shape]) -> Shape:
+    """Return the shape of several inputs together, or raise if their fields differ."""
+    (first_name, result), *others = shapes.items()
+    for name, shape in others:
+        if shape == result:
+            continue
+        if shape.schema is None or result.schema is None:
+            result = Shape(dict if dict in (shape.element, result.element) else Any)
+            continue
+        both = united(result.schema.as_type(), shape.schema.as_type())
+        if both is None:
+            raise SchemaError(
+                f'the inputs "{first_name}" and "{name}" cannot be unioned: {_difference(result.schema, shape.schema)}',
+                "Give them the same fields and types; the order may differ.",
+            )
+        result = Shape.rows(Schema(both.children))
+    return result
+
+
+def _difference(first: Schema, second: Schema) -> str:
+    if lone := sorted(set(first.names) ^ set(second.names)):
+        return f"only one of them has {', '.join(lone)}"
+    field: Field = next(field for field in first if united(field.type, second[field.name].type) is None)
+    return f"{field.name} is {field.type} in one and {second[field.name].type} in the other"

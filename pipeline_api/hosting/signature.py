@@ -1,0 +1,110 @@
+"""What a plugin class is, and what it takes and gives, read from its bases."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import typing
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+import attrs
+
+from pipeline_api.errors import PluginError
+from pipeline_api.plugins import (
+    Action,
+    Condition,
+    DataFrameCompute,
+    DataFrameSink,
+    Plugin,
+    SparkCompute,
+    SparkSink,
+    SparkSource,
+    Transform,
+)
+from pipeline_api.records import ErrorRecord, Rejected
+from pipeline_api.schema.annotations import is_union, without
+
+Role = Literal["source", "compute", "sink", "control"]
+
+_BASES: dict[type[Plugin], tuple[Role, tuple[str, ...]]] = {
+    SparkSource: ("source", ("batchsource",)),
+    SparkCompute: ("compute", ("sparkcompute",)),
+    Transform: ("compute", ("transform", "splittertransform")),
+    DataFrameCompute: ("compute", ("transform", "splittertransform", "batchaggregator", "batchjoiner")),
+    SparkSink: ("sink", ("sparksink",)),
+    DataFrameSink: ("sink", ("batchsink",)),
+    Action: ("control", ("action", "postaction")),
+    Condition: ("control", ("condition",)),
+}
+ROLES: dict[str, Role] = {name: role for role, names in _BASES.values() for name in names} | {
+    "errortransform": "compute"
+}
+
+
+@attrs.frozen
+class Signature:
+    role: Role
+    types: tuple[str, ...]
+    """The JSON types that the class answers to, its own first."""
+    takes: Any
+    gives: Any
+
+
+def is_plugin_class(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, tuple(_BASES)) and value not in _BASES
+
+
+@functools.lru_cache(maxsize=1024)
+def signature_of(cls: type[Plugin]) -> Signature:
+    base = next(base for base in cls.__mro__ if base in _BASES)
+    role, types = _BASES[base]
+    bound = {
+        parameter.__name__: without(hint, Rejected) if is_union(hint) else hint
+        for parameter, hint in zip(_parameters(base), _arguments(cls, base), strict=True)
+    }
+    untyped = dict if base in (DataFrameCompute, DataFrameSink) else Any
+    takes, gives = bound.get("IN", untyped), bound.get("OUT", untyped)
+    if base is Transform and takes is ErrorRecord:
+        types = ("errortransform",)
+    elif issubclass(cls, Transform) and cls.ports and cls.PLUGIN_TYPE == "transform":
+        types = ("splittertransform", "transform")
+    elif cls.PLUGIN_TYPE in types:
+        types = tuple(dict.fromkeys((cls.PLUGIN_TYPE, *types)))
+    return Signature(role, types, takes, gives)
+
+
+def _parameters(cls: type) -> tuple[TypeVar, ...]:
+    return tuple(getattr(cls, "__parameters__", ()))
+
+
+def _arguments(cls: type, base: type) -> tuple[Any, ...]:
+    """Return the arguments that `cls` gives to the generic `base`, through any classes between them."""
+    if cls is base:
+        return _parameters(base)
+    for parent in vars(cls).get("__orig_bases__", cls.__bases__):
+        origin = get_origin(parent) or parent
+        if isinstance(origin, type) and issubclass(origin, base):
+            given = [_resolved(argument, cls) for argument in get_args(parent)]
+            bindings = dict(zip(_parameters(origin), given, strict=False))
+            return tuple(_substituted(hint, bindings, origin is base) for hint in _arguments(origin, base))
+    raise AssertionError(f"{cls} does not derive from {base}")
+
+
+def _resolved(hint: Any, owner: type) -> Any:
+    holder = type("holder", (), {"__annotations__": {"hint": hint}})
+    namespace = vars(sys.modules[owner.__module__]) if owner.__module__ in sys.modules else {}
+    try:
+        return typing.get_type_hints(holder, namespace, dict(vars(owner)), include_extras=True)["hint"]
+    except NameError as error:
+        raise PluginError(
+            f"the type arguments of {owner.__name__} cannot be resolved: {error}",
+            "Define the record types at the top level of the plugin's module.",
+        ) from None
+
+
+def _substituted(hint: Any, bindings: dict[TypeVar, Any], on_base: bool) -> Any:
+    if isinstance(hint, TypeVar):
+        # A variable left open in a plugin's own class stays, so that `[T, T]` passes its input's type on.
+        return bindings.get(hint, Any if on_base else hint)
+    variables = _parameters(hint) if get_origin(hint) else ()
+    return hint[tuple(bindings.get(variable, variable) for variable in variables)] if variables else hint

@@ -1,0 +1,57 @@
+"""What every Spark that hosts plugins needs: a Java to run on, and the settings that keep values exact."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+from pipeline_api.errors import HeadraceError
+
+LEAST_JAVA = 17
+
+SESSION_SETTINGS = {
+    "spark.sql.caseSensitive": "true",
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.timeType.enabled": "true",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # Rows cross as whole batches in one binary cell, so a limit on rows alone would gather a partition in memory.
+    "spark.sql.execution.arrow.maxBytesPerBatch": "8m",
+}
+LOCAL_SETTINGS = {
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+}
+
+
+def prepare_process() -> None:
+    """Call before the JVM starts. Raises if there is no Java that Spark can run on."""
+    _check_java()
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    # Headrace hands Spark Arrow batches only, never pandas objects.
+    warnings.filterwarnings("ignore", message="PySpark does not yet fully support pandas")
+
+
+def _check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which("java", path=str(Path(home, "bin")) if home else None)
+    version = java and _java_version(java)
+    if version and version >= LEAST_JAVA:
+        return
+    where = f"in JAVA_HOME ({home})" if home else "on the PATH"
+    found = f"the one {where} is Java {version}" if version else f"there is none {where}"
+    install = "brew install openjdk@21" if sys.platform == "darwin" else "sudo apt install default-jre-headless"
+    raise HeadraceError(
+        f"Spark needs Java {LEAST_JAVA} or later, but {found}; "
+        f"install it with `{install}` or `conda install -c conda-forge openjdk=21`"
+    )
+
+
+def _java_version(java: str) -> int | None:
+    banner = subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr
+    match = re.search(r'version "(?:1\.)?(\d+)', banner)
+    return int(match[1]) if match else None

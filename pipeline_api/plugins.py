@@ -1,0 +1,241 @@
+"""The base classes of plugins.
+
+"The driver" is the process that runs the pipeline. Hooks are called positionally, so name their parameters freely.
+"""
+
+from __future__ import annotations
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+
+from pipeline_api.errors import PluginError
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+    from pyspark.sql import DataFrame
+
+    from pipeline_api.configurer import PipelineConfigurer
+    from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
+    from pipeline_api.records import Batches, Rejected
+
+IN = TypeVar("IN")
+OUT = TypeVar("OUT")
+EMITTED = TypeVar("EMITTED", contravariant=True)
+
+KEEP_OFF_SELF = "Create it inside the function that uses it, or copy what the closure needs to local variables."
+
+
+class Plugin(ABC):
+    """What all plugins share: a name, an optional nested `Config` class and the lifecycle hooks.
+
+    Each phase builds its own instance, and calls every hook of that phase on it.
+    """
+
+    PLUGIN_TYPE: ClassVar[str]
+    name: ClassVar[str]
+    """The name in pipeline JSON. It is the class's own name unless the class sets this."""
+    config: Any
+
+    def __init__(self, config: Any = None) -> None:
+        declared = getattr(self, "Config", None)
+        self.config = declared() if config is None and declared else config
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    def configure_pipeline(self, configurer: PipelineConfigurer) -> None:  # noqa: B027
+        """Check the config against the input schema, and declare the output schema and datasets.
+
+        Runs on the driver without Spark, in graph order, at validation and again before the phase, so it must
+        change nothing outside `self`. Reading a property that a macro still hides ends the call early, and what
+        is left waits for the run. If it raises, the pipeline is invalid.
+        """
+
+    def prepare_run(self, context: SparkPluginContext) -> None:  # noqa: B027
+        """Acquire what this stage needs, and choose Spark settings.
+
+        Runs once on the driver, in graph order, before any data of the phase is read. If it raises, the run fails,
+        and the stages prepared before it are finished.
+        """
+
+    def on_run_finish(self, succeeded: bool, context: SparkPluginContext) -> None:  # noqa: B027
+        """Release what `prepare_run` acquired.
+
+        Runs once on the driver, in graph order, after the commit or the rollback, if `prepare_run` returned; also
+        after SIGINT or SIGTERM. If it raises, that is logged and changes nothing.
+        """
+
+    def __getstate__(self) -> object:
+        # Spark's pickler would quietly send a copy of an open file's whole content.
+        for attribute, value in getattr(self, "__dict__", {}).items():
+            if isinstance(value, io.IOBase) and not isinstance(value, io.StringIO | io.BytesIO):
+                raise PluginError(f"self.{attribute} is an open file, which cannot go to the executors", KEEP_OFF_SELF)
+        return super().__getstate__()
+
+
+class DataPlugin(Plugin):
+    """A plugin that handles rows."""
+
+    def initialize(self, context: SparkExecutionPluginContext) -> None:
+        """Set up for the work method.
+
+        Runs once on the driver, after Spark has started. If it raises, the run fails and publishes nothing.
+        """
+
+
+class SparkSource(DataPlugin, Generic[OUT]):
+    """Produces rows. Override `read`."""
+
+    PLUGIN_TYPE = "batchsource"
+
+    @abstractmethod
+    def read(self, context: SparkExecutionPluginContext) -> RDD[OUT | Rejected] | DataFrame | Batches:
+        """Return the rows.
+
+        Runs once on the driver; the functions that it gives to Spark run on executors. If either raises, the run
+        fails and publishes nothing.
+        """
+
+
+class SparkCompute(DataPlugin, Generic[IN, OUT]):
+    """Turns an RDD of `IN` into an RDD of `OUT`. Override `transform`."""
+
+    PLUGIN_TYPE = "sparkcompute"
+
+    @abstractmethod
+    def transform(self, context: SparkExecutionPluginContext, records: RDD[IN], /) -> RDD[OUT | Rejected]:
+        """Return the output. An element `Rejected(record, message)` rejects a row.
+
+        Runs once on the driver; the functions that it gives to Spark run on executors, perhaps more than once for a
+        row, and may capture `self`. If either raises, the run fails and publishes nothing.
+        """
+
+
+class SparkSink(DataPlugin, Generic[IN]):
+    """Consumes an RDD of `IN`. Override `prepare_run` and `run`."""
+
+    PLUGIN_TYPE = "sparksink"
+
+    @abstractmethod
+    def prepare_run(self, context: SparkPluginContext) -> None:
+        """Acquire what this stage needs, and choose Spark settings with `context.set_spark_conf`.
+
+        Runs once on the driver, in graph order, before any data of the phase is read. If it raises, the run fails,
+        and the stages prepared before it are finished.
+        """
+
+    @abstractmethod
+    def run(self, context: SparkExecutionPluginContext, records: RDD[IN], /) -> None:
+        """Write the rows. What goes through `context.save_as_dataset` or `context.stage_output` joins the commit.
+
+        Runs once on the driver. If it raises, the run fails and publishes nothing.
+        """
+
+
+class Emitter(Protocol[EMITTED]):
+    """Where a `Transform` sends its output."""
+
+    def emit(self, out: EMITTED, port: str | None = None) -> None:
+        """Send a record to the default output, or to a named port."""
+
+    def emit_error(self, message: str, code: int = 0) -> None:
+        """Reject the record that is being transformed."""
+
+
+class Transform(DataPlugin, Generic[IN, OUT]):
+    """Handles one record at a time. Override `transform`.
+
+    It is a `splittertransform` when it emits to ports, and an `errortransform` when `IN` is `ErrorRecord`.
+    """
+
+    PLUGIN_TYPE = "transform"
+    ports: ClassVar[tuple[str, ...]] = ()
+    """The named ports, so that validation can check connections. If none is declared, any name will do."""
+
+    def initialize(self, context: SparkExecutionPluginContext) -> None:
+        """Set up for one partition.
+
+        Runs on an executor, on that partition's own copy of the plugin, before its first record. If it raises, the
+        run fails and publishes nothing.
+        """
+
+    @abstractmethod
+    def transform(self, record: IN, emitter: Emitter[OUT], /) -> None:
+        """Emit any number of records for this one.
+
+        Runs on an executor for each record, and again if Spark retries the task. If it raises, the run fails and
+        publishes nothing.
+        """
+
+
+class FramePlugin(DataPlugin):
+    """A plugin that takes DataFrames."""
+
+    single_pass: bool = False
+    """A promise that every input row is pulled exactly once: no limit, sort, join, reuse or second action.
+
+    It lets Spark fuse this stage with the one before. Without it the input is materialised first.
+    """
+
+
+class DataFrameCompute(FramePlugin):
+    """Works on DataFrames, inside Spark's optimiser. Override `transform`."""
+
+    PLUGIN_TYPE = "transform"
+    unions_inputs: bool = False
+    """Set it to receive all inputs as one DataFrame, unioned by name, under the first input's name."""
+
+    @abstractmethod
+    def transform(
+        self, context: SparkExecutionPluginContext, inputs: Mapping[str, DataFrame], /
+    ) -> DataFrame | Mapping[str | None, DataFrame]:
+        """Return the output, or DataFrames by port: None is the default port, and `ERROR_PORT` rejects rows.
+
+        `inputs` is keyed by stage name. Runs once on the driver. If it raises, the run fails and publishes nothing.
+        """
+
+
+class DataFrameSink(FramePlugin):
+    """Consumes a DataFrame. Override `run`."""
+
+    PLUGIN_TYPE = "batchsink"
+    accepts_batches: bool = False
+    """Set it, and override `run_batches`, to spare rows that are already in Python a trip through the JVM."""
+
+    @abstractmethod
+    def run(self, context: SparkExecutionPluginContext, frame: DataFrame, /) -> None:
+        """Write the rows. What goes through `context.stage_output` joins the commit.
+
+        Runs once on the driver. If it raises, the run fails and publishes nothing.
+        """
+
+    def run_batches(self, context: SparkExecutionPluginContext, batches: Batches, /) -> None:
+        """Write the rows from Arrow batches. It runs in place of `run`, under the same rules."""
+        raise NotImplementedError(f"{self.name} sets accepts_batches, so it must override run_batches")
+
+
+class Action(Plugin):
+    """Does something between phases, or as a `postaction` after the pipeline. Override `run`."""
+
+    PLUGIN_TYPE = "action"
+
+    @abstractmethod
+    def run(self, context: ActionContext, /) -> None:
+        """Act. Values put in `context.arguments` reach the macros of later stages.
+
+        Runs once on the driver, outside any commit. If it raises, the run fails; a post-action only logs it.
+        """
+
+
+class Condition(Plugin):
+    """Chooses between the stages on its `true` and `false` connections. Override `apply`."""
+
+    PLUGIN_TYPE = "condition"
+
+    @abstractmethod
+    def apply(self, context: ActionContext, /) -> bool:
+        """Return the branch to take. Runs once on the driver. If it raises, the run fails."""

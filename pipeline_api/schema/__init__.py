@@ -1,0 +1,1 @@
+"""Schemas: the model, and its spellings in Python, text, Arrow and Spark."""

@@ -1,0 +1,88 @@
+"""Whether one schema can feed another, field by field and by name."""
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from pipeline_api.errors import nearest
+from pipeline_api.schema.model import Field, FieldType, Kind
+
+# No value changes on these. One that would, such as a long past 2^53 into a double, rejects its row.
+_CONVERSIONS = {
+    Kind.INT: {Kind.LONG, Kind.DOUBLE, Kind.DECIMAL},
+    Kind.LONG: {Kind.INT, Kind.DOUBLE, Kind.DECIMAL},
+    Kind.FLOAT: {Kind.DOUBLE},
+    Kind.STRING: {Kind.ENUM},
+    Kind.ENUM: {Kind.STRING},
+}
+
+
+@attrs.frozen
+class Misfit:
+    """A field that the receiving side needs and the giving side cannot supply."""
+
+    path: str
+    needed: FieldType
+    given: FieldType | None
+    similar: str | None = None
+
+    def describe(self, giver: str, taker: str) -> tuple[str, str]:
+        """Return the fault and its remedy."""
+        need = f"{taker} needs {self.path}: {self.needed}"
+        if self.given is not None:
+            return f"{need}, but {giver} gives {self.given}", "Change one of the two types, or convert between them."
+        guess = f'Did you mean "{self.similar}"? If not, add' if self.similar else "Add"
+        return f"{need}, but {giver} has no such field", f"{guess} the field there, or give it a default."
+
+
+def misfits(given: Sequence[Field], needed: Sequence[Field], prefix: str = "") -> Iterator[Misfit]:
+    types = {field.name: field.type for field in given}
+    for field in needed:
+        path = prefix + field.name
+        if field.name in types:
+            yield from type_misfits(types[field.name], field.type, path)
+        elif field.default is None:
+            spare = types.keys() - {other.name for other in needed}
+            yield Misfit(path, field.type, None, nearest(field.name, spare))
+
+
+def type_misfits(given: FieldType, needed: FieldType, path: str) -> Iterator[Misfit]:
+    if given.kind is needed.kind is Kind.RECORD:
+        yield from misfits(given.children, needed.children, f"{path}.")
+    elif given.kind is needed.kind and given.children:
+        for ours, theirs in zip(given.children, needed.children, strict=True):
+            yield from type_misfits(ours.type, theirs.type, f"{path}[]")
+    elif not scalar_fits(given, needed):
+        yield Misfit(path, needed, given)
+
+
+def scalar_fits(given: FieldType, needed: FieldType) -> bool:
+    if given.kind is needed.kind is Kind.DECIMAL:
+        return needed.scale >= given.scale and needed.precision - needed.scale >= given.precision - given.scale
+    if given.kind is needed.kind is Kind.ENUM:
+        return set(given.symbols) <= set(needed.symbols)
+    return given.kind is needed.kind or needed.kind in _CONVERSIONS.get(given.kind, ())
+
+
+def united(first: FieldType, second: FieldType) -> FieldType | None:
+    """Return the type that holds every value of both, or None if there is none."""
+    nullable = first.nullable or second.nullable
+    if first.kind is second.kind and first.children:
+        others = {child.name: child.type for child in second.children}
+        if others.keys() != {child.name for child in first.children}:
+            return None
+        children = []
+        for child in first.children:
+            if (type_ := united(child.type, others[child.name])) is None:
+                return None
+            children.append(Field(child.name, type_))
+        return FieldType(first.kind, nullable, children=tuple(children))
+    for narrow, wide in ((first, second), (second, first)):
+        widens = (narrow.kind, wide.kind) in (
+            (Kind.INT, Kind.LONG),
+            (Kind.FLOAT, Kind.DOUBLE),
+            (Kind.ENUM, Kind.STRING),
+        )
+        if widens or (narrow.kind is wide.kind and scalar_fits(narrow, wide)):
+            return wide.plain().with_nullable(nullable)
+    return None

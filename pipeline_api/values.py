@@ -1,0 +1,72 @@
+"""Records as plain data and as JSON."""
+
+import base64
+import datetime as dt
+import enum
+import json
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from pipeline_api.schema.annotations import columns_of, enum_symbols, is_record_class
+
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def plain(value: Any) -> Any:
+    """Replace record objects with dicts keyed by column, and enum members with their symbols."""
+    if isinstance(value, enum.Enum):
+        return enum_symbols(type(value))[value]
+    if is_record_class(type(value)):
+        cls: type = type(value)
+        return {column: plain(getattr(value, name)) for name, column in columns_of(cls).items()}
+    if isinstance(value, Mapping):
+        return {plain(key) if isinstance(key, enum.Enum) else key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    if isinstance(value, tuple):
+        return tuple(plain(item) for item in value)
+    return value
+
+
+def to_json(value: Any) -> str:
+    """Write a record or a field's value as compact JSON, losing nothing.
+
+    Decimals are numbers with all their digits. Dates, times and durations are ISO 8601 text, bytes are Base64,
+    and the floats that JSON lacks are the strings "NaN", "Infinity" and "-Infinity".
+    """
+    if isinstance(value, str) and not isinstance(value, enum.Enum):
+        return _quoted(value)
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    if type(value) is int:
+        return str(value)
+    if isinstance(value, float):
+        return float.__repr__(value) if math.isfinite(value) else f'"{json.dumps(value)}"'
+    if isinstance(value, Decimal):
+        return f"{value:f}" if value.is_finite() else f'"{value}"'
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{_key(key)}:{to_json(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, enum.Enum) or is_record_class(type(value)):
+        return to_json(plain(value))
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(to_json, value)) + "]"
+    return _quoted(_text(value))
+
+
+def _key(key: object) -> str:
+    text = to_json(key)
+    return text if text.startswith('"') else _quoted(text)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dt.date | dt.time):
+        return value.isoformat().replace("+00:00", "Z")
+    if isinstance(value, dt.timedelta):
+        seconds, micros = divmod(abs(value) // dt.timedelta(microseconds=1), 10**6)
+        fraction = f".{micros:06}".rstrip(".0")
+        return f"{'-' if value < dt.timedelta() else ''}PT{seconds}{fraction}S"
+    if isinstance(value, bytes | bytearray):
+        return base64.b64encode(value).decode()
+    return str(value)

@@ -1,0 +1,1 @@
+"""Plugins and pipelines to copy from."""
