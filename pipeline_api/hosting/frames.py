@@ -30,7 +30,7 @@ def to_frame(session: SparkSession, batches: RDD[pa.RecordBatch], schema: Schema
             for packed in cell.column(0):
                 yield _unpacked(packed.as_buffer()).cast(spark_side)
 
-    rows = batches.filter(len).map(lambda batch: (_packed(batch),))
+    rows = batches.filter(lambda batch: len(batch) > 0).map(lambda batch: (_packed(batch),))
     return session.createDataFrame(rows, _PACKED, verifySchema=False).mapInArrow(unpack, struct)
 
 
@@ -60,7 +60,7 @@ def _unpacked(packed: Any) -> pa.RecordBatch:
 
 def frames_by_port(result: object) -> dict[str | None, DataFrame]:
     """Read what a `DataFrameCompute` returned."""
-    frames = dict(result) if isinstance(result, Mapping) else {None: result}
+    frames: dict[str | None, Any] = dict(result) if isinstance(result, Mapping) else {None: result}
     for frame in frames.values():
         if not isinstance(frame, DataFrame):
             raise PluginError(f"transform returned {brief(frame)}", "Return a DataFrame, or DataFrames by port.")
