@@ -1,0 +1,229 @@
+"""An RDD over Python lists. It replaces the few methods that call the JVM, and inherits the rest."""
+
+# mypy: disable-error-code="override"
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import pickle
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pyspark import RDD, SparkContext, StorageLevel, TaskContext
+from pyspark.core.rdd import Partitioner, portable_hash
+
+from pipeline_api.locations import Location
+from pipeline_api.testing.double.limits import refuse, refuse_methods
+from pipeline_api.testing.double.shipping import pack, shipped
+
+Compute = Callable[[int], Iterable[Any]]
+Step = Callable[[int, Iterable[Any]], Iterable[Any]]
+
+NEEDS_SPARK = (
+    *("barrier", "checkpoint", "cleanShuffleDependencies", "collectWithJobGroup", "getCheckpointFile"),
+    *("countApprox", "countApproxDistinct", "meanApprox", "sumApprox"),
+    *("getResourceProfile", "isCheckpointed", "isLocallyCheckpointed", "toDebugString", "toDF", "withResources"),
+    *(name for name in dir(RDD) if name.startswith("saveAs") and name != "saveAsTextFile"),
+)
+_NOT_STORED = StorageLevel(False, False, False, False)
+_ids = itertools.count()
+
+
+class InProcessRDD(RDD[Any]):
+    """Lazy like Spark's: each action computes its partitions again, unless they are persisted or shuffled."""
+
+    def __init__(self, context: SparkContext, count: int, compute: Compute, partitioner: Partitioner | None = None):
+        self.ctx = context
+        self.partitioner = partitioner
+        self.is_cached = False
+        self._id = next(_ids)
+        self._count = count
+        self._compute = compute
+        self._name: str | None = None
+        self._level = _NOT_STORED
+        self._stored: dict[int, bytes] = {}
+        self._jrdd_deserializer = context.serializer
+
+    def __repr__(self) -> str:
+        return f"InProcessRDD[{self._id}] with {self._count} partitions"
+
+    @property
+    def _jrdd(self) -> Any:
+        refuse("handing an RDD to the JVM, as MLlib and createDataFrame do,")
+
+    def _memory_limit(self) -> int:
+        return sys.maxsize
+
+    def _defaultReducePartitions(self) -> int:
+        return self._count
+
+    def _rows(self, index: int) -> Iterator[Any]:
+        if not self.is_cached:
+            return iter(self._compute(index))
+        if index not in self._stored:
+            self._stored[index] = pack(list(self._compute(index)))
+        rows: list[Any] = pickle.loads(self._stored[index])
+        return iter(rows)
+
+    def run_task(self, index: int) -> list[Any]:
+        """Compute one partition, in the surroundings that a Spark worker has."""
+        task = object.__new__(TaskContext)
+        vars(task).update(_partitionId=index, _attemptNumber=0, _stageId=self._id, _taskAttemptId=next(_ids))
+        outer, TaskContext._taskContext = TaskContext._taskContext, task
+        # `portable_hash` refuses to work unless this is set.
+        unseeded = "PYTHONHASHSEED" not in os.environ
+        os.environ.setdefault("PYTHONHASHSEED", "0")
+        try:
+            rows: list[Any] = shipped(list(self._rows(index)))
+            return rows
+        finally:
+            TaskContext._taskContext = outer
+            if unseeded:
+                del os.environ["PYTHONHASHSEED"]
+
+    def getNumPartitions(self) -> int:
+        return self._count
+
+    def mapPartitionsWithIndex(self, f: Step, preservesPartitioning: bool = False) -> InProcessRDD:
+        return _Mapped(self, f, preservesPartitioning)
+
+    def toLocalIterator(self, prefetchPartitions: bool = False) -> Iterator[Any]:
+        return itertools.chain.from_iterable(map(self.run_task, range(self._count)))
+
+    def collect(self) -> list[Any]:
+        return list(self.toLocalIterator())
+
+    def lookup(self, key: Any) -> list[Any]:
+        return self.filter(lambda pair: pair[0] == key).values().collect()
+
+    def _shuffled(self, count: int, address: Step, partitioner: Partitioner | None = None) -> InProcessRDD:
+        """Send rows to other partitions. `address` pairs each with the index of its new one."""
+        addressed = self.mapPartitionsWithIndex(address)
+
+        @functools.cache
+        def buckets() -> list[bytes]:
+            rows: list[list[Any]] = [[] for _ in range(count)]
+            for index, row in addressed.toLocalIterator():
+                rows[index % count].append(row)
+            return list(map(pack, rows))
+
+        return InProcessRDD(self.ctx, count, lambda index: pickle.loads(buckets()[index]), partitioner)
+
+    def partitionBy(self, numPartitions: int | None, partitionFunc: Callable[[Any], int] = portable_hash) -> RDD[Any]:
+        count = self._count if numPartitions is None else numPartitions
+        place = _stable_hash if partitionFunc is portable_hash else partitionFunc
+        partitioner = Partitioner(count, place)
+        if self.partitioner == partitioner:
+            return self
+        return self._shuffled(count, lambda _, pairs: ((place(key), (key, value)) for key, value in pairs), partitioner)
+
+    def coalesce(self, numPartitions: int, shuffle: bool = False) -> InProcessRDD:
+        if numPartitions <= 0:
+            raise ValueError("Number of partitions must be positive.")
+        if shuffle:
+            return self._shuffled(numPartitions, lambda index, rows: enumerate(rows, index))
+        groups = sliced(range(self._count), min(numPartitions, self._count))
+        return InProcessRDD(self.ctx, len(groups), lambda index: itertools.chain(*map(self._rows, groups[index])))
+
+    def union(self, other: RDD[Any]) -> InProcessRDD:
+        sides = (self, _in_process(other))
+        if self.partitioner is not None and self.partitioner == other.partitioner:
+            return InProcessRDD(
+                self.ctx, self._count, lambda index: itertools.chain(*(s._rows(index) for s in sides)), self.partitioner
+            )
+        parts = [functools.partial(side._rows, index) for side in sides for index in range(side._count)]
+        return InProcessRDD(self.ctx, len(parts), lambda index: parts[index]())
+
+    def cartesian(self, other: RDD[Any]) -> InProcessRDD:
+        right = _in_process(other)
+        grid = list(itertools.product(range(self._count), range(right._count)))
+        return InProcessRDD(
+            self.ctx,
+            len(grid),
+            lambda index: itertools.product(self._rows(grid[index][0]), right._rows(grid[index][1])),
+        )
+
+    def zip(self, other: RDD[Any]) -> InProcessRDD:
+        right = _in_process(other)
+        if self._count != right._count:
+            raise ValueError("Can only zip with RDD which has the same number of partitions")
+        return InProcessRDD(self.ctx, self._count, lambda i: zip(self._rows(i), right._rows(i), strict=True))
+
+    def persist(self, storageLevel: StorageLevel = StorageLevel.MEMORY_ONLY) -> InProcessRDD:
+        self.is_cached, self._level = True, storageLevel
+        return self
+
+    def unpersist(self, blocking: bool = False) -> InProcessRDD:
+        self.is_cached, self._level, self._stored = False, _NOT_STORED, {}
+        return self
+
+    def localCheckpoint(self) -> None:
+        self.persist(StorageLevel.MEMORY_AND_DISK)
+
+    def getStorageLevel(self) -> StorageLevel:
+        return self._level
+
+    def name(self) -> str | None:
+        return self._name
+
+    def setName(self, name: str) -> InProcessRDD:
+        self._name = name
+        return self
+
+    def saveAsTextFile(self, path: str, compressionCodecClass: str | None = None) -> None:
+        place = Location.parse(path)
+        if compressionCodecClass or not place.is_local:
+            refuse("RDD.saveAsTextFile with a codec or a URL")
+        folder = Path(place.path)
+        folder.mkdir(parents=True)
+        lines = self.map(lambda row: (row if isinstance(row, bytes) else str(row).encode()) + b"\n")
+        for index, partition in enumerate(lines.glom().collect()):
+            (folder / f"part-{index:05}").write_bytes(b"".join(partition))
+        (folder / "_SUCCESS").touch()
+
+
+refuse_methods(InProcessRDD, "RDD", NEEDS_SPARK)
+
+
+class _Mapped(InProcessRDD):
+    """Neighbouring steps, fused. As on Spark, they are pickled when first needed and each task loads its own copy."""
+
+    def __init__(self, parent: InProcessRDD, step: Step, preserves_partitioning: bool) -> None:
+        super().__init__(parent.ctx, parent._count, self._apply, parent.partitioner if preserves_partitioning else None)
+        fused = isinstance(parent, _Mapped) and not parent.is_cached
+        self._source: InProcessRDD = parent._source if isinstance(parent, _Mapped) and fused else parent
+        self._steps: list[Step] = [*parent._steps, step] if isinstance(parent, _Mapped) and fused else [step]
+
+    @functools.cached_property
+    def _packed_steps(self) -> bytes:
+        return pack(self._steps)
+
+    def _apply(self, index: int) -> Iterable[Any]:
+        steps = pickle.loads(self._packed_steps)
+        rows: Iterable[Any] = self._source._rows(index)
+        for step in steps:
+            rows = step(index, rows)
+        return rows
+
+
+def sliced(items: Any, count: int) -> list[Any]:
+    """Cut a sequence into consecutive parts where Spark would."""
+    return [items[index * len(items) // count : (index + 1) * len(items) // count] for index in range(count)]
+
+
+def _in_process(rdd: RDD[Any]) -> InProcessRDD:
+    return rdd if isinstance(rdd, InProcessRDD) else refuse("combining the input with an RDD of a running Spark")
+
+
+def _stable_hash(key: Any) -> int:
+    """Hash text alike in every process, so that a counter-example fails again tomorrow."""
+    if isinstance(key, str | bytes):
+        return zlib.crc32(key.encode(errors="replace") if isinstance(key, str) else key)
+    if isinstance(key, tuple):
+        return hash(tuple(map(_stable_hash, key)))
+    return 0 if key is None else hash(key)

@@ -1,0 +1,144 @@
+"""The services behind a plugin's contexts in a test. Datasets stay in memory, and staged files in a scratch folder."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import attrs
+from pyspark import RDD, AccumulatorParam, SparkContext
+
+from pipeline_api.codec.arrow import decode_batch, encode_batch
+from pipeline_api.errors import PluginError
+from pipeline_api.hosting import pairs as typed
+from pipeline_api.schema.model import FieldType
+from pipeline_api.testing.double.context import InProcessContext
+from pipeline_api.testing.double.limits import refuse
+from pipeline_api.testing.session import applied, local_spark
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+Pairs = Mapping[Any, Any] | Iterable[tuple[Any, Any]]
+
+
+class _Summed(AccumulatorParam[Counter[str]]):
+    def zero(self, value: Counter[str]) -> Counter[str]:
+        return Counter()
+
+    def addInPlace(self, value1: Counter[str], value2: Counter[str]) -> Counter[str]:
+        value1.update(value2)
+        return value1
+
+
+class Counters:
+    """A stage's metrics. An accumulator belongs to the process, so this one works on real Spark too."""
+
+    def __init__(self) -> None:
+        self.totals = InProcessContext().accumulator(Counter[str](), _Summed())
+
+    def count(self, name: str, n: int = 1) -> None:
+        self.totals.add(Counter({name: n}))
+
+
+@attrs.define(kw_only=True)
+class MemoryHost:
+    """Implements `Host`. What it opens is closed with `resources`."""
+
+    resources: contextlib.ExitStack
+    real_spark: bool
+    may_start_spark: bool
+    """Whether asking for the session switches to real Spark. That suits a source, which has no input RDD."""
+    partitions: int
+    position: Any
+    committed: dict[str, dict[Any, Any]]
+    """The datasets as they were when the run began."""
+    settings: dict[str, str] = attrs.Factory(dict)
+    saved: dict[str, dict[Any, Any]] = attrs.Factory(dict)
+    next_position: Any = attrs.Factory(lambda self: self.position, takes_self=True)
+    _staged: list[tuple[str, Path]] = attrs.Factory(list)
+    _session: SparkSession | None = None
+
+    def set_spark_conf(self, settings: Mapping[str, str]) -> None:
+        self.settings.update(settings)
+
+    def spark_session(self) -> SparkSession:
+        if not (self.real_spark or self.may_start_spark):
+            refuse("context.spark_session")
+        if self._session is None:
+            self.real_spark, self._session = True, local_spark()
+            self.resources.enter_context(applied(self._session, self.settings))
+        return self._session
+
+    def spark_context(self) -> SparkContext:
+        return self.spark_session().sparkContext if self.real_spark else InProcessContext(self.partitions)
+
+    def save_dataset(self, pairs: RDD[Any], name: str, mode: str, value_type: Any) -> None:
+        given = typed.check_pairs(pairs.collect())
+        keys = [key for key, _ in _read_back(given, value_type)]
+        kept = (self.committed | self.saved).get(name, {}) if mode == "upsert" else {}
+        self.saved[name] = kept | {key: value for key, (_, value) in zip(keys, given, strict=True)}
+        if kept:
+            # The new pairs must fit beside the old ones.
+            _read_back(list(self.saved[name].items()), value_type)
+
+    def load_dataset(self, name: str, value_type: Any) -> RDD[Any]:
+        if name not in self.committed:
+            raise PluginError(
+                f'there is no dataset "{name}"',
+                f'Pass datasets={{"{name}": ...}}, or call configurer.create_dataset in configure_pipeline.',
+            )
+        pairs = _read_back(list(self.committed[name].items()), value_type)
+        return self.spark_context().parallelize(pairs, self.partitions)
+
+    def get_position(self) -> Any:
+        return self.position
+
+    def set_position(self, value: Any) -> None:
+        self.next_position = value
+
+    def stage_output(self, path: str, mode: str) -> str:
+        scratch = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="headrace-staged-"))
+        self._staged.append((path.rstrip("/"), Path(scratch, Path(path).name or "output")))
+        return str(self._staged[-1][1])
+
+    def files(self) -> dict[str, bytes]:
+        """Read what was staged, leaving out Hadoop's checksums."""
+        return {
+            target + str(file).removeprefix(str(place)): file.read_bytes()
+            for target, place in self._staged
+            for file in sorted([place, *place.rglob("*")])
+            if file.is_file() and not file.match(".*.crc")
+        }
+
+
+def _read_back(pairs: list[tuple[Any, Any]], value_type: Any) -> list[tuple[Any, Any]]:
+    """Return pairs as a stored dataset would, or raise if none could hold them."""
+    if not pairs:
+        return []
+    key, found = (typed.settle(typed.infer(list(column))) for column in zip(*pairs, strict=True))
+    value = typed.with_tuples(found) if value_type is None else typed.stated_type(value_type)
+    stored = encode_batch(typed.plain_pairs(pairs), typed.pair_schema(key, _with_stated_scalars(found, value)))
+    wanted = typed.pair_schema(typed.with_tuples(key, all_records=True), value)
+    fitting, faults = wanted.conform(stored)
+    if faults:
+        raise PluginError(f"a pair does not fit the value type: {next(iter(faults.values()))}", "Correct one of them.")
+    return decode_batch(fitting, wanted)
+
+
+def _with_stated_scalars(found: FieldType, stated: FieldType) -> FieldType:
+    """Inference cannot tell a decimal's digits, or the type of a column of nulls."""
+    if not found.children:
+        return stated.plain().with_nullable()
+    if found.kind is not stated.kind:
+        return stated.plain()
+    types = {child.name: child.type for child in stated.children}
+    children = [
+        attrs.evolve(child, type=_with_stated_scalars(child.type, types.get(child.name, child.type)))
+        for child in found.children
+    ]
+    return attrs.evolve(found, children=tuple(children))

@@ -1,0 +1,174 @@
+"""`run_plugin`: one plugin through its whole lifecycle."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime as dt
+import logging
+import pickle
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pipeline_api.configurer import PipelineConfigurer
+from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
+from pipeline_api.errors import Fault, PluginError, brief
+from pipeline_api.hosting.config import load_config
+from pipeline_api.hosting.configuring import configure
+from pipeline_api.hosting.shapes import Shape
+from pipeline_api.hosting.signature import is_plugin_class, signature_of
+from pipeline_api.plugins import KEEP_OFF_SELF, Action, Condition, DataFrameSink, DataPlugin, FramePlugin, Plugin
+from pipeline_api.testing.double.shipping import pack
+from pipeline_api.testing.host import Counters, MemoryHost, Pairs
+from pipeline_api.testing.inputs import Rows, SchemaLike, inputs_of, shape_of
+from pipeline_api.testing.result import PluginResult
+from pipeline_api.testing.session import executor_errors_unwrapped, switched_to_spark
+from pipeline_api.testing.stage import Stage
+
+_FIXED_START = dt.datetime(2025, 1, 1, tzinfo=dt.UTC)
+
+
+class InvalidStageError(PluginError):
+    """Validation would refuse this stage, so no run would start."""
+
+    @classmethod
+    def of(cls, name: str, faults: list[Fault]) -> InvalidStageError:
+        return cls(f"the stage {name} is invalid:" + "".join(f"\n  {fault}" for fault in faults))
+
+
+class UnpicklableError(PluginError):
+    """A closure or a row cannot go to another process."""
+
+
+def run_plugin(
+    plugin: Plugin | type[Plugin],
+    rows: Rows = (),
+    *,
+    partitions: int = 2,
+    arguments: Mapping[str, str] | None = None,
+    datasets: Mapping[str, Pairs] | None = None,
+    properties: Mapping[str, Any] | None = None,
+    schema: SchemaLike | Mapping[str, SchemaLike] | None = None,
+    position: Any = None,
+    time_zone: str = "UTC",
+    logical_start_time: dt.datetime = _FIXED_START,
+    real_spark: bool | None = None,
+) -> PluginResult:
+    """Run every hook of a plugin on `rows`, and return what it produced. What the plugin raises is raised here.
+
+    `plugin` is an instance, or a class whose config is loaded from `properties`. `rows` may be a mapping of input
+    names to rows. `schema` states the schema of dict rows, or what the stage after a source takes. RDD plugins run
+    in this process unless `real_spark`, `--real-spark` or `HEADRACE_REAL_SPARK` says otherwise.
+    """
+    plugin = built(plugin, properties)
+    if partitions < 1:
+        raise PluginError(f"partitions is {partitions}", "Pass 1 or more.")
+    signature = signature_of(type(plugin))
+    is_source = signature.role == "source"
+    wanted = shape_of(schema) if is_source and schema and not isinstance(schema, Mapping) else None
+    has_input = signature.role in ("compute", "sink")
+    inputs = inputs_of(rows, schema, Shape.of(signature.takes)) if has_input else {}
+    configurer = PipelineConfigurer(
+        plugin.name, wanted_schema=wanted.schema if wanted else None, wants_all_fields=not wanted
+    )
+    shapes = {name: given.shape for name, given in inputs.items()}
+    interface = configure(type(plugin), signature, plugin, configurer, shapes)
+    if configurer.failures:
+        raise InvalidStageError.of(plugin.name, configurer.failures)
+
+    result, counters = PluginResult(arguments=dict(arguments or {})), Counters()
+    with contextlib.ExitStack() as resources:
+        host = MemoryHost(
+            resources=resources,
+            real_spark=uses_spark(plugin, real_spark),
+            may_start_spark=is_source,
+            partitions=partitions,
+            position=position,
+            committed={
+                name: dict((datasets or {}).get(name, ())) for name in [*configurer.datasets, *(datasets or ())]
+            },
+            settings=dict(configurer.pipeline_properties),
+        )
+        shared: dict[str, Any] = {
+            "pipeline_name": "test",
+            "stage_name": plugin.name,
+            "run_id": "test",
+            "arguments": result.arguments,
+            "logical_start_time": logical_start_time.astimezone(dt.UTC),
+            "time_zone": time_zone,
+            "metrics": counters,
+            "logger": logging.getLogger(f"headrace.stage.{plugin.name}"),
+            "host": host,
+        }
+        with _prepared(plugin, SparkPluginContext(**shared)), _pickling_explained(plugin), executor_errors_unwrapped():
+            if isinstance(plugin, DataPlugin):
+                Stage(
+                    plugin=plugin,
+                    interface=interface,
+                    context=SparkExecutionPluginContext(**shared),
+                    inputs=inputs,
+                    partitions=partitions,
+                    real_spark=host.real_spark,
+                    wanted=wanted and wanted.as_input(),
+                    result=result,
+                ).work()
+            elif isinstance(plugin, Action):
+                plugin.run(ActionContext(**shared, succeeded=True, counts={}))
+            elif isinstance(plugin, Condition):
+                result.branch = plugin.apply(ActionContext(**shared, succeeded=True, counts={}))
+            result.files = host.files()
+    result.datasets = host.committed | host.saved
+    result.spark_conf, result.position, result.metrics = host.settings, host.next_position, dict(counters.totals.value)
+    return result
+
+
+def built(plugin: Plugin | type[Plugin], properties: Mapping[str, Any] | None) -> Plugin:
+    """Return the instance, or build one as a pipeline would."""
+    if not is_plugin_class(plugin if isinstance(plugin, type) else type(plugin)):
+        raise PluginError(f"{brief(plugin)} is not a plugin", "Pass a subclass of SparkCompute or another base class.")
+    declared = getattr(plugin, "Config", None)
+    if properties and not (isinstance(plugin, type) and declared):
+        raise PluginError("there is no config to load the properties into", "Pass a plugin class that has a Config.")
+    if not isinstance(plugin, type):
+        return plugin
+    config, faults = load_config(declared, properties or {}) if declared else (None, [])
+    if faults:
+        raise InvalidStageError.of(plugin.name, faults)
+    return plugin(config) if declared else plugin()
+
+
+def uses_spark(plugin: Plugin, real_spark: bool | None) -> bool:
+    if isinstance(plugin, FramePlugin) and not (isinstance(plugin, DataFrameSink) and plugin.accepts_batches):
+        return True
+    return switched_to_spark() if real_spark is None else real_spark
+
+
+@contextlib.contextmanager
+def _prepared(plugin: Plugin, context: SparkPluginContext) -> Iterator[None]:
+    plugin.prepare_run(context)
+    succeeded = False
+    try:
+        yield
+        succeeded = True
+    finally:
+        try:
+            plugin.on_run_finish(succeeded, context)
+        except Exception:
+            context.logger.exception("on_run_finish failed")
+
+
+@contextlib.contextmanager
+def _pickling_explained(plugin: Plugin) -> Iterator[None]:
+    try:
+        yield
+    except pickle.PicklingError as error:
+        raise unpicklable(plugin, error) from None
+
+
+def unpicklable(plugin: Plugin, error: pickle.PicklingError) -> UnpicklableError:
+    """Name the attribute that is to blame, if one is."""
+    for name, value in vars(plugin).items():
+        try:
+            pack(value)
+        except pickle.PicklingError:
+            return UnpicklableError(f"self.{name} of {plugin.name} cannot go to the executors: {error}", KEEP_OFF_SELF)
+    return UnpicklableError(f"something in {plugin.name} cannot go to the executors: {error}", KEEP_OFF_SELF)
