@@ -5,10 +5,32 @@ from typing import TYPE_CHECKING
 from pipeline_api.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from pipeline_api.testing.checking import check_plugin
+    from pipeline_api.testing.compare import assert_rows_equal
+    from pipeline_api.testing.errors import BrokenLawError
     from pipeline_api.testing.result import PluginResult
     from pipeline_api.testing.running import run_plugin
+    from pipeline_api.testing.strategies import records
 
-__all__ = ["PluginResult", "run_plugin"]
+__all__ = ["BrokenLawError", "PluginResult", "assert_rows_equal", "check_plugin", "records", "run_plugin"]
 
 if not TYPE_CHECKING:
-    __getattr__ = lazy_exports(__name__, {"result": "PluginResult", "running": "run_plugin"})
+    _load = lazy_exports(
+        __name__,
+        {
+            "checking": "check_plugin",
+            "compare": "assert_rows_equal",
+            "errors": "BrokenLawError",
+            "result": "PluginResult",
+            "running": "run_plugin",
+            "strategies": "records",
+        },
+    )
+
+    def __getattr__(name):
+        try:
+            return _load(name)
+        except ModuleNotFoundError as error:
+            if error.name == "hypothesis":
+                error.add_note(f"{name} needs Hypothesis. Install it with: pip install 'headrace[testing]'")
+            raise

@@ -17,7 +17,7 @@ from pipeline_api.errors import PluginError
 from pipeline_api.hosting import pairs as typed
 from pipeline_api.schema.model import FieldType
 from pipeline_api.testing.double.context import InProcessContext
-from pipeline_api.testing.double.limits import refuse
+from pipeline_api.testing.errors import SetupError, refuse
 from pipeline_api.testing.session import applied, local_spark
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ class MemoryHost:
 
     def load_dataset(self, name: str, value_type: Any) -> RDD[Any]:
         if name not in self.committed:
-            raise PluginError(
+            raise SetupError(
                 f'there is no dataset "{name}"',
                 f'Pass datasets={{"{name}": ...}}, or call configurer.create_dataset in configure_pipeline.',
             )

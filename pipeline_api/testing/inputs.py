@@ -9,13 +9,14 @@ import attrs
 
 from pipeline_api.codec.arrow import encode_batch
 from pipeline_api.codec.check import MisfitError
-from pipeline_api.errors import HeadraceError, PluginError
+from pipeline_api.errors import HeadraceError
 from pipeline_api.hosting.edges import Chunk
 from pipeline_api.hosting.pairs import infer, settle
 from pipeline_api.hosting.shapes import Shape
 from pipeline_api.records import ErrorRecord
 from pipeline_api.schema.annotations import is_record_class
 from pipeline_api.schema.model import Field, Schema
+from pipeline_api.testing.errors import SetupError
 
 SchemaLike = Schema | str | type
 Rows = Iterable[Any] | Mapping[str, Iterable[Any]]
@@ -66,7 +67,7 @@ def _input(rows: list[Any], schema: SchemaLike | None, takes: Shape) -> Input:
         packed = lenient if takes.schema or classes == {dict} else shape.schema
         return Input(shape, encode_batch(rows, packed))
     except MisfitError as error:
-        raise PluginError(f"the test's rows do not fit {shape}: {error.message}", error.remedy) from None
+        raise SetupError(f"the test's rows do not fit {shape}: {error.message}", error.remedy) from None
 
 
 def _nullable(field: Field) -> Field:
@@ -81,4 +82,4 @@ def _schema_of_dicts(rows: list[dict[str, Any]], taken: Schema | None) -> Schema
             return Schema(taken[name] for name in names if name in taken)
         return Schema(Field(name, settle(infer([row.get(name) for row in rows])).with_nullable()) for name in names)
     except HeadraceError as error:
-        raise PluginError(f"the test's rows have no clear schema: {error.message}", "Pass schema=.") from None
+        raise SetupError(f"the test's rows have no clear schema: {error.message}", "Pass schema=.") from None

@@ -36,3 +36,5 @@ class PluginResult:
     """The arguments, with those that an action set."""
     branch: bool | None = None
     """What a condition chose."""
+    received: list[tuple[list[Any], list[Any]]] = attrs.field(factory=list, eq=False, repr=False)
+    """The records of each in-process task, as they came in and as the plugin left them."""

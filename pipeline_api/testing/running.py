@@ -11,13 +11,14 @@ from typing import Any
 
 from pipeline_api.configurer import PipelineConfigurer
 from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
-from pipeline_api.errors import Fault, PluginError, brief
+from pipeline_api.errors import brief
 from pipeline_api.hosting.config import load_config
 from pipeline_api.hosting.configuring import configure
 from pipeline_api.hosting.shapes import Shape
 from pipeline_api.hosting.signature import is_plugin_class, signature_of
 from pipeline_api.plugins import KEEP_OFF_SELF, Action, Condition, DataFrameSink, DataPlugin, FramePlugin, Plugin
 from pipeline_api.testing.double.shipping import pack
+from pipeline_api.testing.errors import SetupError, UnpicklableError, invalid_stage
 from pipeline_api.testing.host import Counters, MemoryHost, Pairs
 from pipeline_api.testing.inputs import Rows, SchemaLike, inputs_of, shape_of
 from pipeline_api.testing.result import PluginResult
@@ -25,18 +26,6 @@ from pipeline_api.testing.session import executor_errors_unwrapped, switched_to_
 from pipeline_api.testing.stage import Stage
 
 _FIXED_START = dt.datetime(2025, 1, 1, tzinfo=dt.UTC)
-
-
-class InvalidStageError(PluginError):
-    """Validation would refuse this stage, so no run would start."""
-
-    @classmethod
-    def of(cls, name: str, faults: list[Fault]) -> InvalidStageError:
-        return cls(f"the stage {name} is invalid:" + "".join(f"\n  {fault}" for fault in faults))
-
-
-class UnpicklableError(PluginError):
-    """A closure or a row cannot go to another process."""
 
 
 def run_plugin(
@@ -61,7 +50,7 @@ def run_plugin(
     """
     plugin = built(plugin, properties)
     if partitions < 1:
-        raise PluginError(f"partitions is {partitions}", "Pass 1 or more.")
+        raise SetupError(f"partitions is {partitions}", "Pass 1 or more.")
     signature = signature_of(type(plugin))
     is_source = signature.role == "source"
     wanted = shape_of(schema) if is_source and schema and not isinstance(schema, Mapping) else None
@@ -73,7 +62,7 @@ def run_plugin(
     shapes = {name: given.shape for name, given in inputs.items()}
     interface = configure(type(plugin), signature, plugin, configurer, shapes)
     if configurer.failures:
-        raise InvalidStageError.of(plugin.name, configurer.failures)
+        raise invalid_stage(plugin.name, configurer.failures)
 
     result, counters = PluginResult(arguments=dict(arguments or {})), Counters()
     with contextlib.ExitStack() as resources:
@@ -124,15 +113,15 @@ def run_plugin(
 def built(plugin: Plugin | type[Plugin], properties: Mapping[str, Any] | None) -> Plugin:
     """Return the instance, or build one as a pipeline would."""
     if not is_plugin_class(plugin if isinstance(plugin, type) else type(plugin)):
-        raise PluginError(f"{brief(plugin)} is not a plugin", "Pass a subclass of SparkCompute or another base class.")
+        raise SetupError(f"{brief(plugin)} is not a plugin", "Pass a subclass of SparkCompute or another base class.")
     declared = getattr(plugin, "Config", None)
     if properties and not (isinstance(plugin, type) and declared):
-        raise PluginError("there is no config to load the properties into", "Pass a plugin class that has a Config.")
+        raise SetupError("there is no config to load the properties into", "Pass a plugin class that has a Config.")
     if not isinstance(plugin, type):
         return plugin
     config, faults = load_config(declared, properties or {}) if declared else (None, [])
     if faults:
-        raise InvalidStageError.of(plugin.name, faults)
+        raise invalid_stage(plugin.name, faults)
     return plugin(config) if declared else plugin()
 
 

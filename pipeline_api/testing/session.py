@@ -23,14 +23,6 @@ WORKER_PATHS: list[str] = []
 
 _JAVA_PART = re.compile(r"\n(?: SQLSTATE|\tat )")
 _LAST_TRACEBACK = re.compile(r"(?s:.*)(Traceback \(most recent call last\):\n(?: .*\n)+([\w.<>]+):? ?((?s:.*)))")
-# Spark ignores a logging configuration that has no appender.
-_QUIET_LOGS = """
-rootLogger.level = off
-rootLogger.appenderRef.console.ref = console
-appender.console.type = Console
-appender.console.name = console
-appender.console.target = SYSTEM_ERR
-"""
 
 
 def switched_to_spark() -> bool:
@@ -50,9 +42,6 @@ def local_spark() -> SparkSession:
     prepare_process()
     scratch = tempfile.mkdtemp(prefix="headrace-spark-")
     atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-    quiet = os.path.join(scratch, "log4j2.properties")
-    with open(quiet, "w") as file:
-        file.write(_QUIET_LOGS)
     settings = {
         # Two threads, and two attempts at each task.
         "spark.master": "local[2,2]",
@@ -60,7 +49,8 @@ def local_spark() -> SparkSession:
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.warehouse.dir": os.path.join(scratch, "warehouse"),
         # Tests run many short jobs, which never repay the optimising compiler.
-        "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Dlog4j2.configurationFile=file:{quiet}",
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
+        "spark.log.level": "OFF",
         "spark.executorEnv.PYTHONPATH": os.pathsep.join(map(os.path.abspath, [*sys.path, *WORKER_PATHS])),
     }
     return SparkSession.builder.config(map=dict(SESSION_SETTINGS | LOCAL_SETTINGS | settings)).getOrCreate()

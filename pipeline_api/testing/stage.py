@@ -29,7 +29,8 @@ from pipeline_api.plugins import (
 )
 from pipeline_api.records import ERROR_PORT, Batches, ErrorRecord
 from pipeline_api.schema.model import Schema
-from pipeline_api.testing.double.rdd import sliced
+from pipeline_api.testing.double.rdd import InProcessRDD, sliced
+from pipeline_api.testing.errors import SetupError
 from pipeline_api.testing.inputs import Input
 from pipeline_api.testing.result import PluginResult
 
@@ -84,12 +85,13 @@ class Stage:
             inlet = Inlet(self.context.stage_name, given.shape, given.shape if needed.is_open else needed)
             for chunk in self._accepted(inlet.as_objects([given.chunk])):
                 rows += chunk
-        return self.context.spark_context.parallelize(rows, self.partitions)
+        rdd = self.context.spark_context.parallelize(rows, self.partitions)
+        return rdd.watched(self.result.received) if isinstance(rdd, InProcessRDD) else rdd
 
     def _batches(self, names: list[str]) -> Batches:
         schema = self.interface.takes.schema or self.inputs[names[0]].shape.schema
         if schema is None:
-            raise PluginError(f'the input "{names[0]}" has no schema', "Pass schema=, or rows of a record class.")
+            raise SetupError(f'the input "{names[0]}" has no schema', "Pass schema=, or rows of a record class.")
         batches = []
         for name in names:
             inlet = Inlet(self.context.stage_name, self.inputs[name].shape, Shape.rows(schema))

@@ -13,8 +13,7 @@ from typing import Any
 from pyspark import RDD, Broadcast, SparkContext
 from pyspark.serializers import AutoBatchedSerializer, CPickleSerializer
 
-from pipeline_api.testing.double.limits import refuse_methods
-from pipeline_api.testing.double.rdd import InProcessRDD, sliced
+from pipeline_api.testing.double.rdd import InProcessRDD, refuse_methods, sliced
 from pipeline_api.testing.double.shipping import pack
 
 _LARGEST_BATCH = 1024

@@ -18,8 +18,8 @@ from pyspark import RDD, SparkContext, StorageLevel, TaskContext
 from pyspark.core.rdd import Partitioner, portable_hash
 
 from pipeline_api.locations import Location
-from pipeline_api.testing.double.limits import refuse, refuse_methods
 from pipeline_api.testing.double.shipping import pack, shipped
+from pipeline_api.testing.errors import refuse
 
 Compute = Callable[[int], Iterable[Any]]
 Step = Callable[[int, Iterable[Any]], Iterable[Any]]
@@ -85,6 +85,15 @@ class InProcessRDD(RDD[Any]):
             TaskContext._taskContext = outer
             if unseeded:
                 del os.environ["PYTHONHASHSEED"]
+
+    def watched(self, received: list[tuple[list[Any], list[Any]]]) -> InProcessRDD:
+        """Note the very objects that each task is given, beside copies that nothing touches."""
+
+        def hand_out(index: int) -> list[Any]:
+            received.append((list(self._rows(index)), list(self._rows(index))))
+            return received[-1][1]
+
+        return InProcessRDD(self.ctx, self._count, hand_out)
 
     def getNumPartitions(self) -> int:
         return self._count
@@ -185,6 +194,17 @@ class InProcessRDD(RDD[Any]):
         for index, partition in enumerate(lines.glom().collect()):
             (folder / f"part-{index:05}").write_bytes(b"".join(partition))
         (folder / "_SUCCESS").touch()
+
+
+def refuse_methods(cls: type, owner: str, names: Iterable[str]) -> None:
+    """Replace inherited methods and properties with ones that name the switch to real Spark."""
+
+    def refusing(name: str) -> Callable[..., Any]:
+        return lambda *_, **__: refuse(f"{owner}.{name}")
+
+    for name in names:
+        is_property = isinstance(getattr(cls, name, None), property)
+        setattr(cls, name, property(refusing(name)) if is_property else refusing(name))
 
 
 refuse_methods(InProcessRDD, "RDD", NEEDS_SPARK)

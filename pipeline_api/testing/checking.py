@@ -1,0 +1,132 @@
+"""`check_plugin`: searching for the smallest input that breaks a law."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, get_origin
+
+from hypothesis import HealthCheck, Phase, find, settings
+from hypothesis import strategies as st
+from hypothesis.errors import NoSuchExample
+from hypothesis.strategies import SearchStrategy
+
+from pipeline_api.errors import suggest
+from pipeline_api.hosting.shapes import Shape
+from pipeline_api.hosting.signature import Signature, signature_of
+from pipeline_api.plugins import Plugin
+from pipeline_api.records import ErrorRecord
+from pipeline_api.testing.errors import BrokenLawError, SetupError
+from pipeline_api.testing.laws import DEFAULT_LAWS, OPTIONAL_LAWS, Breach, Example, Trial, each_input
+from pipeline_api.testing.running import built, uses_spark
+from pipeline_api.testing.strategies import records
+
+_MOST_ROWS = 12
+_EXAMPLES_ON_SPARK = 5
+_LAWS = DEFAULT_LAWS | OPTIONAL_LAWS
+
+
+def check_plugin(
+    plugin: Plugin | type[Plugin],
+    inputs: SearchStrategy[Any] | Sequence[Any] | None = None,
+    *,
+    waive: str | Iterable[str] = (),
+    require: str | Iterable[str] = (),
+    max_examples: int | None = None,
+    **options: Any,
+) -> None:
+    """Try the laws on generated input, and raise `BrokenLawError` with the smallest input that breaks one.
+
+    `inputs` is a strategy for single rows or for whole inputs, or some rows to pick from; by default it comes from
+    `IN`, or from `schema`. `waive` drops laws by name, and `require` adds `idempotent` or `order_independent`.
+    Other keywords go to `run_plugin`.
+    """
+    __tracebackhide__ = True
+    instance = built(plugin, options.pop("properties", None))
+    laws = (DEFAULT_LAWS.keys() | _named(require)) - _named(waive)
+    if "deterministic" not in laws and laws & OPTIONAL_LAWS.keys():
+        raise SetupError("results cannot be compared when deterministic is waived", "Waive less, or require less.")
+    if "partitions" in options:
+        raise SetupError("check_plugin chooses the partitions itself", 'Leave them out, or pass waive="partitioning".')
+    examples = _examples(instance, inputs, options.get("schema"))
+    breaches: dict[str, Breach] = {}
+
+    def breaks_a_law(rows: Example) -> bool:
+        # A breach is remembered, because one that came by chance may not come again when Hypothesis replays it.
+        if repr(rows) not in breaches and (breach := Trial(instance, rows, laws, options).breach()):
+            breaches[repr(rows)] = breach
+        return repr(rows) in breaches
+
+    rows = each_input(_simplest(examples), lambda _: [])
+    if not breaks_a_law(rows):
+        on_spark = uses_spark(instance, options.get("real_spark"))
+        count = max_examples or (_EXAMPLES_ON_SPARK if on_spark else settings().max_examples)
+        try:
+            rows = find(examples, breaks_a_law, settings=_settings(count))
+        except NoSuchExample:
+            return
+    breach = breaches[repr(rows)]
+    raise BrokenLawError(_report(instance, breach, rows), breach.law, rows) from breach.__cause__
+
+
+def _named(laws: str | Iterable[str]) -> set[str]:
+    names = {laws} if isinstance(laws, str) else set(laws)
+    for name in sorted(names - _LAWS.keys()):
+        raise SetupError(f'"{name}" is not a law', suggest(name, _LAWS, "laws"))
+    return names
+
+
+def _settings(max_examples: int) -> settings:
+    return settings(
+        max_examples=max_examples,
+        deadline=None,
+        database=None,
+        phases=(Phase.generate, Phase.shrink),
+        suppress_health_check=list(HealthCheck),
+    )
+
+
+def _simplest(strategy: SearchStrategy[Any]) -> Any:
+    return find(strategy, lambda _: True, settings=settings(_settings(100), phases=[Phase.generate]))
+
+
+def _examples(
+    plugin: Plugin, inputs: SearchStrategy[Any] | Sequence[Any] | None, schema: Any
+) -> SearchStrategy[Example]:
+    signature = signature_of(type(plugin))
+    if signature.role not in ("compute", "sink"):
+        return st.builds(list)
+    if inputs is None and isinstance(schema, Mapping):
+        return st.fixed_dictionaries(
+            {name: st.lists(records(one), max_size=_MOST_ROWS) for name, one in schema.items()}
+        )
+    if inputs is None:
+        inputs = records(schema) if schema else _rows_of(plugin, signature)
+    elif not isinstance(inputs, SearchStrategy):
+        inputs = st.sampled_from(inputs)
+    elif _is_whole_input(_simplest(inputs), signature, schema):
+        return inputs
+    return st.lists(inputs, max_size=_MOST_ROWS)
+
+
+def _is_whole_input(drawn: object, signature: Signature, schema: Any) -> bool:
+    if isinstance(schema, Mapping):
+        return True
+    return isinstance(drawn, list) and (get_origin(signature.takes) or signature.takes) is not list
+
+
+def _rows_of(plugin: Plugin, signature: Signature) -> SearchStrategy[Any]:
+    takes = Shape.of(signature.takes)
+    if takes.is_open:
+        raise SetupError(f"{plugin.name} does not say which fields it takes", "Pass schema=, or a strategy as inputs.")
+    if takes.element is ErrorRecord:
+        return st.builds(ErrorRecord, code=st.integers(0, 999), record=st.text())
+    return records(takes.element) if takes.schema else st.from_type(takes.element)
+
+
+def _report(plugin: Plugin, breach: Breach, rows: Example) -> str:
+    shown = repr(rows)
+    if isinstance(rows, list) and len(rows) > 1:
+        shown = "[\n" + "".join(f"    {row!r},\n" for row in rows) + "]"
+    details = "\n".join([f"smallest input: {shown}", *breach.evidence])
+    return f'{plugin.name} breaks the law "{breach.law}": {_LAWS[breach.law]}.\n' + textwrap.indent(details, "  ")

@@ -1,0 +1,131 @@
+"""Hypothesis strategies for records, leaning towards the values that break pipelines."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any, TypeVar, overload
+
+from hypothesis import reject
+from hypothesis import strategies as st
+from hypothesis.strategies import SearchStrategy
+
+from pipeline_api.codec.objects import builder
+from pipeline_api.errors import suggest
+from pipeline_api.hosting.shapes import Shape
+from pipeline_api.schema.annotations import columns_of
+from pipeline_api.schema.model import FieldType, Kind, Schema
+from pipeline_api.testing.errors import SetupError
+
+RECORD = TypeVar("RECORD")
+
+_MOST_ITEMS = 4
+_LONGEST = dt.timedelta(microseconds=2**63 - 1)
+_TEXTS = (
+    *("", " ", " a ", "A", "null", "NA", "007", "1,5", "=1+1", 'say "a"', "a,b", "a\nb", "a\tb", "\\", "\0"),
+    *("é", "e\u0301", "ß", "İ", "水車", "ماء", "पानी", "🌊", "\u00a0", "\ufeff"),
+)
+_FLOATS = (math.nan, math.inf, -math.inf, -0.0, 0.5, -1.0, 2.0**53)
+# The ends of the range, a day that Julian calendars skip, the eve of the epoch, a leap day, and a day in week 1.
+_DATES = ("0001-01-01", "9999-12-31", "1582-10-10", "1969-12-31", "2024-02-29", "2024-12-30")
+_MOMENTS = (
+    *("0001-01-01T00:00", "9999-12-31T23:59:59.999999", "1969-12-31T23:59:59.999999", "2038-01-19T03:14:08"),
+    # Either side of the clock changes in New York, then in Berlin. Each autumn pair shows the same local time.
+    *("2024-03-10T06:59:59", "2024-03-10T07:00", "2024-11-03T05:30", "2024-11-03T06:30"),
+    *("2024-03-31T00:59:59", "2024-03-31T01:00", "2024-10-27T00:30", "2024-10-27T01:30"),
+)
+
+
+@overload
+def records(cls: type[RECORD], /, **field_strategies: SearchStrategy[Any]) -> SearchStrategy[RECORD]: ...
+@overload
+def records(cls: Schema | str, /, **field_strategies: SearchStrategy[Any]) -> SearchStrategy[dict[str, Any]]: ...
+def records(cls: type | Schema | str, /, **field_strategies: SearchStrategy[Any]) -> SearchStrategy[Any]:
+    """Generate instances of a record class, or dicts that fit a schema. A keyword replaces that field's strategy."""
+    schema = (
+        Schema.of(cls)
+        if isinstance(cls, type)
+        else Shape.rows(Schema.parse(cls) if isinstance(cls, str) else cls).schema
+    )
+    assert schema
+    columns = columns_of(cls) if isinstance(cls, type) else {name: name for name in schema.names}
+    for name, strategy in field_strategies.items():
+        if name not in columns:
+            raise SetupError(f'there is no field "{name}" to generate', suggest(name, columns, "fields"))
+        if not isinstance(strategy, SearchStrategy):
+            raise SetupError(f"{name}={strategy!r} is not a strategy", f"Write {name}=st.just({strategy!r}).")
+    return _records(schema.as_type(), {columns[name]: strategy for name, strategy in field_strategies.items()})
+
+
+def _records(type_: FieldType, replaced: dict[str, SearchStrategy[Any]]) -> SearchStrategy[Any]:
+    build = builder(type_)
+
+    def record(values: tuple[Any, ...]) -> Any:
+        try:
+            return build(*values)
+        except (ValueError, TypeError):
+            # The class's own validators refuse it, so an edge would have rejected this row.
+            reject()
+
+    fields = [replaced[field.name] if field.name in replaced else values(field.type) for field in type_.children]
+    return st.tuples(*fields).map(record)
+
+
+def values(type_: FieldType) -> SearchStrategy[Any]:
+    """Generate the values of one field."""
+    present = _present(type_)
+    return st.none() | present if type_.nullable else present
+
+
+def _present(type_: FieldType) -> SearchStrategy[Any]:
+    match type_.kind:
+        case Kind.RECORD:
+            return _records(type_, {})
+        case Kind.ARRAY:
+            return st.lists(values(type_.items), max_size=_MOST_ITEMS)
+        case Kind.MAP:
+            # NaN equals nothing, so it could never be looked up.
+            keys = values(type_.keys).filter(lambda key: key == key)
+            return st.dictionaries(keys, values(type_.items), max_size=_MOST_ITEMS)
+        case Kind.ENUM:
+            return st.sampled_from(type_.python or type_.symbols)
+        case Kind.DECIMAL:
+            largest = 10**type_.precision - 1
+            digits = _mixed(st.integers(-largest, largest), (0, 1), (largest, -largest))
+            return digits.map(lambda unscaled: Decimal(f"{unscaled}e-{type_.scale}"))
+    return _SCALARS[type_.kind]()
+
+
+def _mixed(anything: SearchStrategy[Any], few: Sequence[Any], edges: Sequence[Any]) -> SearchStrategy[Any]:
+    """Mix in a few values, so that keys repeat, and the edge cases. Shrinking prefers the first kind."""
+    return anything | st.sampled_from(few) | st.sampled_from(edges)
+
+
+def _integers(bits: int) -> SearchStrategy[int]:
+    low, high = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+    edges = [edge for edge in (-1, low, high, 2**31, 2**53 + 1) if edge <= high]
+    return _mixed(st.integers(low, high), (0, 1, 2), edges)
+
+
+def _moments() -> SearchStrategy[dt.datetime]:
+    naive = _mixed(st.datetimes(), [dt.datetime(2025, 1, 1)], list(map(dt.datetime.fromisoformat, _MOMENTS)))
+    return naive.map(lambda moment: moment.replace(tzinfo=dt.UTC, fold=0))
+
+
+_SCALARS: dict[Kind, Callable[[], SearchStrategy[Any]]] = {
+    Kind.BOOLEAN: st.booleans,
+    Kind.INT: lambda: _integers(32),
+    Kind.LONG: lambda: _integers(64),
+    Kind.FLOAT: lambda: _mixed(st.floats(width=32), (0.0, 1.0), _FLOATS),
+    Kind.DOUBLE: lambda: _mixed(st.floats(), (0.0, 0.1, 1.0), _FLOATS),
+    Kind.STRING: lambda: _mixed(st.text(), ("a", "b"), _TEXTS),
+    Kind.BYTES: lambda: _mixed(st.binary(), (b"a", b"b"), (b"", b"\0", b"\xff\xfe")),
+    Kind.DATE: lambda: _mixed(st.dates(), [dt.date(2025, 1, 1)], list(map(dt.date.fromisoformat, _DATES))),
+    Kind.TIME: lambda: _mixed(
+        st.times().map(lambda time: time.replace(fold=0)), [dt.time(12)], (dt.time.min, dt.time.max)
+    ),
+    Kind.TIMESTAMP: _moments,
+    Kind.DURATION: lambda: _mixed(st.timedeltas(-_LONGEST, _LONGEST), [dt.timedelta(hours=1)], (_LONGEST, -_LONGEST)),
+}
