@@ -1,1 +1,8 @@
-"""Plugins and pipelines to copy from."""
+"""Plugins to copy from. Each has a pipeline in `pipelines/`, which `headrace demo NAME` runs."""
+
+from sample_plugins.orders import LatestOrders, OrderCleaner
+from sample_plugins.sessions import Sessionizer
+from sample_plugins.topics import NaiveBayesClassifier, NaiveBayesTrainer
+from sample_plugins.words import WordCount
+
+__all__ = ["LatestOrders", "NaiveBayesClassifier", "NaiveBayesTrainer", "OrderCleaner", "Sessionizer", "WordCount"]
