@@ -1,0 +1,117 @@
+"""Reading Parquet, and fitting the typed columns of any format to the fields that are asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from pipeline_api import Field, HeadraceError, PluginError, Rejected, Schema
+from pipeline_exec.builtin.files.listing import InputFile
+from pipeline_exec.builtin.files.readers import Reader, Request, Rows, match_columns
+from pipeline_exec.builtin.files.splits import Split
+
+_BATCH_BYTES = 4 << 20
+
+
+def own_fields(schema: pa.Schema, known: Sequence[Field]) -> list[Field]:
+    """Return a file's columns. One that is known keeps that type, even if its own is unsupported."""
+    by_name = {field.name: field for field in known}
+    return [by_name.get(column.name) or Schema.from_arrow(pa.schema([column])).fields[0] for column in schema]
+
+
+def fitted_rows(
+    file: InputFile,
+    batch: pa.RecordBatch,
+    fields: Mapping[Field, str],
+    time_zone: str,
+    first_position: int | None = None,
+) -> Iterator[Rows | Rejected]:
+    """Convert the column that each field names. Positions are counted from `first_position`, where it is known."""
+
+    def position(row: int) -> int | None:
+        return None if first_position is None else first_position + row
+
+    if not fields:
+        yield Rows(len(batch), {}, lambda row: ({}, position(row)))
+        return
+    schema = Schema(fields)
+    batch = pa.record_batch([batch[column] for column in fields.values()], names=schema.names)
+    try:
+        fitting, faults = schema.conform(batch, time_zone)
+    except HeadraceError as error:
+        raise PluginError(f"{file}: {error.message}", error.remedy) from None
+    for row, message in faults.items():
+        yield Rejected(_as_record(batch, row), message, file=str(file), position=position(row))
+    kept = [row for row in range(len(batch)) if row not in faults] if faults else range(len(batch))
+    columns = dict(zip(schema.names, fitting.columns, strict=True))
+    yield Rows(len(fitting), columns, lambda row: (_as_record(fitting, row), position(kept[row])))
+
+
+def columns_for(file: InputFile, names: Sequence[str], request: Request) -> dict[Field, str]:
+    indexes = match_columns(file, names, request)
+    return {field: names[indexes[field.name]] for field in request.fields if field.name in indexes}
+
+
+def _as_record(batch: pa.RecordBatch, row: int) -> dict[str, object]:
+    record = {}
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        try:
+            record[name] = column[row].as_py(maps_as_pydicts="lossy")
+        except (OverflowError, ValueError):
+            record[name] = column.slice(row, 1).to_string(top_level_indent=0, skip_new_lines=True)[1:-1]
+    return record
+
+
+@attrs.frozen
+class ParquetReader(Reader):
+    time_zone: str
+
+    def can_split(self, file: InputFile) -> bool:
+        return True
+
+    def fields_of(self, file: InputFile, known: Sequence[Field]) -> list[Field]:
+        with _open(file) as parquet:
+            return own_fields(parquet.schema_arrow, known)
+
+    def read(self, split: Split, request: Request) -> Iterator[Rows | Rejected]:
+        file = split.file
+        with _open(file) as parquet:
+            fields = columns_for(file, parquet.schema_arrow.names, request)
+            instants = _int96_columns(parquet) & set(fields.values())
+            total, position = parquet.metadata.num_rows, 1
+            for index in range(parquet.num_row_groups):
+                group = parquet.metadata.row_group(index)
+                # A row group belongs to the split where it would begin if all rows were of one size.
+                if not (group.num_rows and split.start <= (position - 1) * file.size // total < split.end):
+                    position += group.num_rows
+                    continue
+                rows = max(1, min(65_536, group.num_rows * _BATCH_BYTES // max(1, group.total_byte_size)))
+                for batch in parquet.iter_batches(rows, [index], list(fields.values()), use_threads=False):
+                    yield from fitted_rows(file, _in_utc(batch, instants), fields, self.time_zone, position)
+                    position += len(batch)
+
+
+def _open(file: InputFile) -> pq.ParquetFile:
+    return pq.ParquetFile(
+        file.location.path,
+        filesystem=file.location.filesystem,
+        coerce_int96_timestamp_unit="us",
+        buffer_size=1 << 20,
+        pre_buffer=False,
+    )
+
+
+def _int96_columns(parquet: pq.ParquetFile) -> set[str]:
+    leaves = zip(parquet.reader.column_paths, parquet.schema, strict=True)
+    return {path[0] for path, leaf in leaves if leaf.physical_type == "INT96"}
+
+
+def _in_utc(batch: pa.RecordBatch, names: set[str]) -> pa.RecordBatch:
+    """INT96 timestamps are instants, though Arrow gives them no zone."""
+    for name in names:
+        zoned = Schema.from_arrow(batch.select([name]).schema).to_arrow().field(0)
+        batch = batch.set_column(batch.schema.get_field_index(name), zoned, batch[name].cast(zoned.type))
+    return batch

@@ -1,0 +1,115 @@
+"""The part files of one output: what each task writes, and what the driver keeps."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import uuid
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+import attrs
+import numpy as np
+import pyarrow as pa
+
+from pipeline_api import Location, PluginError, Schema
+from pipeline_exec.builtin.files import hive
+from pipeline_exec.builtin.files.rendering import as_text
+from pipeline_exec.builtin.files.writers import FileFormat, ParquetFile, TextFile
+
+# Rows wait until there are enough for a good row group, or for a good write to each of many folders.
+BUFFER_BYTES = 32 << 20
+MAX_OPEN_FILES = 100
+
+
+@contextlib.contextmanager
+def writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PluginError(
+            f"{path} cannot be written: {os.strerror(error.errno) if error.errno else error}",
+            "Check the free space and the permissions there.",
+        ) from None
+
+
+@attrs.frozen
+class Parts:
+    """Writes rows of `schema` into `folder`."""
+
+    folder: Location
+    schema: Schema
+    format: FileFormat
+    run_id: str
+
+    def write(self, task: int, batches: Iterable[pa.RecordBatch]) -> list[str]:
+        """Write one task's rows, and return the files' relative paths. Each attempt has names of its own."""
+        files = _OpenFiles(self, task)
+        for table in _buffered(batches):
+            with writing(self.format.config.path):
+                for folder, rows in self._by_folder(table):
+                    files.get(folder).write(rows.select(self.format.schema.names))
+        with writing(self.format.config.path):
+            return files.close()
+
+    def write_empty(self) -> None:
+        """Write a file with no rows, so that the output still tells its columns."""
+        whole = attrs.evolve(self.format, schema=self.schema)
+        whole.open(self.folder / self.name(0)).close()
+
+    def name(self, task: int, number: int = 0) -> str:
+        return f"part-{task:05}-{number:03}-{self.run_id}-{uuid.uuid4().hex[:8]}{self.format.extension}"
+
+    def _by_folder(self, table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
+        keys = self.format.config.partition_by
+        if not keys:
+            yield "", table
+            return
+        texts = {str(n): as_text(table[key].combine_chunks(), self.schema[key].type) for n, key in enumerate(keys)}
+        numbered = pa.table(texts | {"row": np.arange(len(table))})
+        groups = numbered.group_by(list(texts), use_threads=False).aggregate([("row", "list")])
+        table = table.combine_chunks()
+        for values, rows in zip(groups.select(list(texts)).to_pylist(), groups["row_list"], strict=True):
+            yield "".join(f"{name}/" for name in map(hive.folder_name, keys, values.values())), table.take(rows.values)
+
+
+def keep_only(folder: Location, names: Collection[str]) -> None:
+    """Remove every other file, such as those of attempts that failed, and the folders that this leaves empty."""
+    needed = {name[:index] for name in names for index, letter in enumerate(name) if letter == "/"} | set(names)
+    for name, info in reversed(folder.list(recursive=True).items()):
+        if name not in needed:
+            (folder.filesystem.delete_file if info.is_file else folder.filesystem.delete_dir)(info.path)
+
+
+def _buffered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held, size = [], 0
+    for batch in filter(len, batches):
+        held.append(batch)
+        size += batch.nbytes
+        if size >= BUFFER_BYTES:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    if held:
+        yield pa.Table.from_batches(held)
+
+
+class _OpenFiles:
+    def __init__(self, parts: Parts, task: int) -> None:
+        self._parts, self._task = parts, task
+        self._open: dict[str, TextFile | ParquetFile] = {}
+        self._names: defaultdict[str, list[str]] = defaultdict(list)
+
+    def get(self, folder: str) -> TextFile | ParquetFile:
+        if folder not in self._open:
+            if len(self._open) >= MAX_OPEN_FILES:
+                # The newest goes: folders come round in the same order, so the oldest is the next to be needed.
+                self._open.popitem()[1].close()
+            names = self._names[folder]
+            names.append(folder + self._parts.name(self._task, len(names)))
+            self._open[folder] = self._parts.format.open(self._parts.folder / names[-1])
+        return self._open[folder]
+
+    def close(self) -> list[str]:
+        for file in self._open.values():
+            file.close()
+        return [name for names in self._names.values() for name in names]

@@ -1,0 +1,92 @@
+"""Typed columns as lines of delimited text or JSON. Values have the forms that `to_json` gives them."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline_api import FieldType, Kind, Schema, to_json
+
+_WORDS = (Kind.STRING, Kind.ENUM)
+_BARE_IN_JSON = (Kind.BOOLEAN, Kind.INT, Kind.LONG, Kind.DECIMAL)
+
+
+def as_text(values: pa.Array, type_: FieldType) -> pa.Array:
+    """Spell the values of a field that is not nested."""
+    match type_.kind:
+        case Kind.FLOAT | Kind.DOUBLE:
+            texts = _mended(values.cast(pa.string()), "[en]", lambda text: to_json(float(text)).strip('"'))
+            is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(texts, "-"))
+            return pc.if_else(is_whole, _joined(texts, ".0"), texts)
+        case Kind.DECIMAL:
+            return _mended(values.cast(pa.string()), "E", lambda text: to_json(Decimal(text)))
+        case Kind.TIME:
+            return pc.replace_substring(values.cast(pa.string()), ".000000", "")
+        case Kind.TIMESTAMP:
+            texts = pc.binary_replace_slice(values.view(pa.timestamp("us")).cast(pa.string()), 10, 11, "T")
+            return _joined(pc.replace_substring(texts, ".000000", ""), "Z")
+        case Kind.BYTES | Kind.DURATION:
+            return _each(values, lambda value: to_json(value)[1:-1])
+    return values.cast(pa.string())
+
+
+def delimited_lines(batch: pa.RecordBatch, schema: Schema, delimiter: str, escape_formulas: bool = False) -> pa.Array:
+    cells = []
+    for values, field in zip(batch.columns, schema, strict=True):
+        texts = as_text(values, field.type)
+        if escape_formulas and field.type.kind in _WORDS:
+            texts = pc.replace_substring_regex(texts, r"^([=+\-@\t\r])", r"'\1")
+        if field.type.kind in (*_WORDS, Kind.BYTES) or not set(delimiter) <= set(",;|\t"):
+            texts = _quoted_if_needed(texts, delimiter)
+        cells.append(texts.fill_null(""))
+    return _joined(pc.binary_join_element_wise(*cells, delimiter), "\n")
+
+
+def header_line(names: Sequence[str], delimiter: str, escape_formulas: bool = False) -> pa.Array:
+    row = pa.record_batch([[name] for name in names], names=names)
+    return delimited_lines(row, Schema.from_arrow(row.schema), delimiter, escape_formulas)
+
+
+def json_lines(batch: pa.RecordBatch, schema: Schema) -> pa.Array:
+    parts: list[pa.Array | str] = []
+    for values, field in zip(batch.columns, schema, strict=True):
+        parts += [("," if parts else "{") + to_json(field.name) + ":", _as_json(values, field.type).fill_null("null")]
+    return _joined(*parts, "}\n")
+
+
+def _as_json(values: pa.Array, type_: FieldType) -> pa.Array:
+    if type_.children:
+        return _each(values, to_json)
+    texts = as_text(values, type_)
+    if type_.kind in _BARE_IN_JSON:
+        return texts
+    if type_.kind in (Kind.FLOAT, Kind.DOUBLE):
+        return pc.if_else(pc.is_finite(values), texts, _joined('"', texts, '"'))
+    if type_.kind in _WORDS:
+        texts = _mended(texts, r'["\\\x00-\x1f]', lambda text: to_json(text)[1:-1])
+    return _joined('"', texts, '"')
+
+
+def _quoted_if_needed(texts: pa.Array, delimiter: str) -> pa.Array:
+    """Quote what would not read back: RFC 4180's cases, empty text, padding and a byte-order mark."""
+    marks = "".join(rf"\x{{{ord(mark):x}}}" for mark in delimiter)
+    needed = pc.match_substring_regex(texts, rf'["\r\n\x00{marks}]|^$|^[ \t\x{{feff}}]|[ \t]$')
+    if not needed.true_count:
+        return texts
+    return pc.if_else(needed, _joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)
+
+
+def _joined(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _each(values: pa.Array, spell: Callable[..., str]) -> pa.Array:
+    items = values.to_pylist(maps_as_pydicts="strict")
+    return pa.array([None if item is None else spell(item) for item in items], pa.string())
+
+
+def _mended(texts: pa.Array, pattern: str, spell: Callable[[str], str]) -> pa.Array:
+    """Respell in Python the few texts that hold `pattern`."""
+    odd = pc.match_substring_regex(texts, pattern).fill_null(False)
+    return pc.replace_with_mask(texts, odd, _each(texts.filter(odd), spell)) if odd.true_count else texts

@@ -1,0 +1,150 @@
+"""The File sink."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+import attrs
+
+from pipeline_api import (
+    Batches,
+    DataFrameSink,
+    Kind,
+    Location,
+    PipelineConfigurer,
+    PluginError,
+    Schema,
+    SparkExecutionPluginContext,
+)
+from pipeline_exec.builtin.files.properties import DELIMITED_FORMATS, SPARK_FORMATS, check_flat
+from pipeline_exec.builtin.files.sink_config import SinkConfig
+from pipeline_exec.builtin.files.wording import listed
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from pyspark.sql import DataFrame
+
+    from pipeline_exec.builtin.files.parts import Parts
+
+_PARTITION_KINDS = (Kind.STRING, Kind.ENUM, Kind.BOOLEAN, Kind.INT, Kind.LONG, Kind.DECIMAL, Kind.DATE)
+
+
+class FileSink(DataFrameSink):
+    """Writes a folder of part files, or one file: csv, tsv, delimited, json, text, parquet, orc or avro."""
+
+    name = "File"
+    Config = SinkConfig
+    config: SinkConfig
+    single_pass = True
+    accepts_batches = True
+
+    def configure_pipeline(self, configurer: PipelineConfigurer) -> None:
+        if self.config.schema:
+            configurer.set_input_schema(self.config.schema)
+        self.accepts_batches = self.config.format not in SPARK_FORMATS
+        if schema := self.config.schema or configurer.input_schema:
+            self._check_schema(configurer, schema)
+
+    def _check_schema(self, configurer: PipelineConfigurer, schema: Schema) -> None:
+        config = self.config
+        for index, name in enumerate(config.partition_by):
+            if name not in schema:
+                fault = f'there is no field "{name}"', f"The fields are {listed(schema.names)}."
+            elif name in config.partition_by[:index]:
+                fault = f'"{name}" is given twice', "Keep one of the two."
+            elif schema[name].type.kind not in _PARTITION_KINDS:
+                fault = f"{name} is {schema[name].type}, which cannot name a folder", "Use text, a date or a number."
+            else:
+                continue
+            configurer.add_failure(*fault, property="partitionBy")
+        written = [field for field in schema if field.name not in config.partition_by]
+        if not written:
+            configurer.add_failure("no field is left for the files", "Partition by fewer.", property="partitionBy")
+        elif config.format in DELIMITED_FORMATS:
+            check_flat(configurer, written, config.format)
+        elif config.format == "text" and [field.type.kind for field in written] != [Kind.STRING]:
+            configurer.add_failure(
+                f"text holds one string field, but the input has {Schema(written)}",
+                'Pick the field with "schema", or write csv.',
+                property="format",
+            )
+
+    def run(self, context: SparkExecutionPluginContext, frame: DataFrame) -> None:
+        schema = Schema.from_spark(frame.schema)
+        if self.config.format in SPARK_FORMATS:
+            self._write_with_spark(context, schema, frame)
+        else:
+            self._write(context, schema, lambda parts: _write_frame(frame, parts))
+
+    def run_batches(self, context: SparkExecutionPluginContext, batches: Batches) -> None:
+        self._write(context, batches.schema, lambda parts: batches.rdd.mapPartitionsWithIndex(parts.write).collect())
+
+    def _target(self, context: SparkExecutionPluginContext) -> Location:
+        target = Location.parse(self.config.path)
+        if not self.config.suffix:
+            return target
+        return target / self.config.suffix.format(context.logical_start_time.astimezone(ZoneInfo(context.time_zone)))
+
+    def _stage(self, context: SparkExecutionPluginContext, schema: Schema) -> tuple[Location, Location]:
+        """Return the place that the commit publishes, and the folder for part files, which is mostly the same."""
+        # Validation may not have known the schema.
+        configurer = PipelineConfigurer(context.stage_name)
+        self._check_schema(configurer, schema)
+        for failure in configurer.failures:
+            raise PluginError(failure.message, failure.remedy)
+        staged = Location.parse(context.stage_output(self._target(context), mode=self.config.mode))
+        return staged, staged.parent / f"{staged.name}.parts" if self.config.single_file else staged
+
+    def _needs_empty_file(self, context: SparkExecutionPluginContext) -> bool:
+        """An output with no rows gets a file that tells its columns, unless older files stay to tell them."""
+        return self.config.mode in ("error", "overwrite") or not self._target(context).exists()
+
+    def _write(
+        self, context: SparkExecutionPluginContext, schema: Schema, write_parts: Callable[[Parts], list[str]]
+    ) -> None:
+        from pipeline_exec.builtin.files.parts import Parts, keep_only, writing
+        from pipeline_exec.builtin.files.writers import FileFormat
+
+        config = self.config
+        staged, folder = self._stage(context, schema)
+        in_files = Schema(field for field in schema if field.name not in config.partition_by)
+        parts = Parts(folder, schema, FileFormat(config, in_files, config.single_file), context.run_id)
+        with writing(config.path):
+            folder.filesystem.create_dir(folder.path)
+        names = write_parts(parts)
+        with writing(config.path):
+            if config.single_file:
+                FileFormat(config, schema).join([folder / name for name in names], staged)
+                folder.filesystem.delete_dir(folder.path)
+                return
+            keep_only(folder, names)
+            if not names and self._needs_empty_file(context):
+                parts.write_empty()
+
+    def _write_with_spark(self, context: SparkExecutionPluginContext, schema: Schema, frame: DataFrame) -> None:
+        from pipeline_exec.builtin.files.spark_writer import write_with_spark
+
+        staged, folder = self._stage(context, schema)
+        names = write_with_spark(frame, self.config, folder)
+        if not names and self._needs_empty_file(context):
+            empty = context.spark_session.createDataFrame([], frame.schema)
+            names = write_with_spark(empty, attrs.evolve(self.config, partition_by=(), mode="error"), folder)
+        if self.config.single_file:
+            folder.filesystem.move((folder / names[0]).path, staged.path)
+            folder.filesystem.delete_dir(folder.path)
+
+
+def _write_frame(frame: DataFrame, parts: Parts) -> list[str]:
+    def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        import pyarrow as pa
+        from pyspark import TaskContext
+
+        task, arrow = TaskContext.get(), parts.schema.to_arrow()
+        rows = (batch.rename_columns(arrow.names).cast(arrow) for batch in batches)
+        yield pa.record_batch({"name": pa.array(parts.write(task.partitionId() if task else 0, rows), pa.string())})
+
+    # mapInArrow looks its columns up by name, and would read a dot in one as nesting.
+    numbered = frame.toDF(*(f"_{index}" for index in range(len(frame.columns))))
+    return [row.name for row in numbered.mapInArrow(write, "name string").collect()]

@@ -1,0 +1,71 @@
+"""The properties of the File sink."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import attrs
+
+from pipeline_api import DatePattern, PluginError, Schema
+from pipeline_exec.builtin.files.properties import check_delimiter, check_no_hadoop_settings, separator
+
+_CODECS = {
+    "parquet": ("none", "snappy", "gzip", "zstd", "lz4"),
+    "orc": ("none", "snappy", "zlib", "zstd", "lz4"),
+    "avro": ("none", "snappy", "deflate", "bzip2", "zstandard"),
+}
+_TEXT_CODECS = ("none", "gzip")
+
+
+def _check_codec(config: SinkConfig, _attribute: object, name: str | None) -> None:
+    codecs = _CODECS.get(config.format, _TEXT_CODECS)
+    if name and name.lower() not in codecs:
+        raise PluginError(f'{config.format} cannot be compressed with "{name}"', f"Use {', '.join(codecs)}.")
+    if name and config.is_one_text_file and (name.lower() == "gzip") != config.path.lower().endswith(".gz"):
+        raise PluginError(
+            "the file's name would not tell its compression", 'End "path" in .gz for gzip, and only then.'
+        )
+
+
+def _check_mode(config: SinkConfig, _attribute: object, mode: str) -> None:
+    if mode == "overwrite_partitions" and not config.partition_by:
+        raise PluginError("there are no partitions to overwrite", 'Set "partitionBy", or use the mode overwrite.')
+
+
+def _check_single_file(config: SinkConfig, _attribute: object, is_single: bool) -> None:
+    if is_single and (config.mode == "append" or config.partition_by):
+        other = '"partitionBy"' if config.partition_by else "the mode append"
+        raise PluginError(f"{other} needs a folder of files", "Remove one of the two.")
+
+
+@attrs.frozen(kw_only=True)
+class SinkConfig:
+    path: str
+    format: Literal["csv", "tsv", "delimited", "json", "text", "parquet", "orc", "avro"]
+    mode: Literal["error", "overwrite", "append", "overwrite_partitions"] = attrs.field(
+        default="error", validator=_check_mode
+    )
+    partition_by: tuple[str, ...] = ()
+    single_file: bool = attrs.field(default=False, validator=_check_single_file)
+    suffix: DatePattern | None = None
+    schema: Schema | None = None
+    delimiter: str | None = attrs.field(default=None, validator=check_delimiter)
+    write_header: bool = False
+    escape_formulas: bool = False
+    compression_codec: str | None = attrs.field(default=None, validator=_check_codec)
+    file_system_properties: dict[str, str] = attrs.field(factory=dict, validator=check_no_hadoop_settings)
+
+    @property
+    def separator(self) -> str:
+        return separator(self.format, self.delimiter)
+
+    @property
+    def is_one_text_file(self) -> bool:
+        return self.single_file and self.format not in _CODECS
+
+    @property
+    def codec(self) -> str | None:
+        """The compression, or None for the format's usual one."""
+        if self.is_one_text_file and self.path.lower().endswith(".gz"):
+            return "gzip"
+        return (self.compression_codec or "").lower() or None

@@ -1,0 +1,150 @@
+"""The File source."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import attrs
+
+from pipeline_api import (
+    Batches,
+    DynamicRecord,
+    Field,
+    FieldType,
+    Kind,
+    PipelineConfigurer,
+    Schema,
+    SparkExecutionPluginContext,
+    SparkSource,
+)
+from pipeline_exec.builtin.files.listing import InputFile, list_files
+from pipeline_exec.builtin.files.properties import DELIMITED_FORMATS, SPARK_FORMATS, check_flat
+from pipeline_exec.builtin.files.source_config import SourceConfig
+from pipeline_exec.builtin.files.splits import plan_tasks
+
+if TYPE_CHECKING:
+    from pipeline_exec.builtin.files.readers import Reader
+    from pipeline_exec.builtin.files.scan import FieldsOf, Scan
+
+_FIXED_COLUMNS = {"text": "offset long not null, body string not null", "blob": "body bytes not null"}
+_CELL_FORMATS = (*DELIMITED_FORMATS, "json")
+# The formats that a property has a meaning for, where giving it to another would mislead.
+_FORMATS_BY_PROPERTY = {
+    "skipRows": (*_CELL_FORMATS, "text"),
+    "columnsBy": DELIMITED_FORMATS,
+    "skipBlankRows": (*DELIMITED_FORMATS, "text"),
+    "nullValue": _CELL_FORMATS,
+    "decimalMark": DELIMITED_FORMATS,
+    "groupingMark": DELIMITED_FORMATS,
+    "dateFormat": _CELL_FORMATS,
+    "timeFormat": _CELL_FORMATS,
+    "timestampFormat": _CELL_FORMATS,
+}
+
+
+class FileSource(SparkSource[DynamicRecord]):
+    """Reads a file, a folder or a glob: csv, tsv, delimited, json, text, blob, parquet, orc or avro."""
+
+    name = "File"
+    Config = SourceConfig
+    config: SourceConfig
+
+    _known: tuple[Field, ...] = ()
+    """The fields whose types are settled before any file is opened."""
+    _takes_all = True
+    """Whether the files' other columns are read too."""
+
+    def configure_pipeline(self, configurer: PipelineConfigurer) -> None:
+        config = self.config
+        # Should a macro hide one of the properties below, the schema must stay unknown.
+        configurer.set_output_schema(None)
+        if config.schema:
+            self._known, self._takes_all = config.schema.fields, False
+        elif config.format in _FIXED_COLUMNS:
+            self._known, self._takes_all = Schema.parse(_FIXED_COLUMNS[config.format]).fields, False
+        else:
+            wanted = configurer.wanted_schema or ()
+            fields = {field.name: attrs.evolve(field, type=field.type.plain()) for field in wanted}
+            self._known = tuple((fields | {field.name: field for field in config.overridden}).values())
+            self._takes_all = configurer.wants_all_fields or not wanted
+        if config.path_field and all(field.name != config.path_field for field in self._known):
+            self._known += (Field(config.path_field, FieldType(Kind.STRING)),)
+        if not self._takes_all:
+            configurer.set_output_schema(Schema(self._known))
+        self._check_fields(configurer)
+        self._check_properties(configurer)
+
+    def _check_fields(self, configurer: PipelineConfigurer) -> None:
+        config = self.config
+        if config.format in DELIMITED_FORMATS:
+            check_flat(configurer, self._known, config.format)
+        fixed = Schema.parse(_FIXED_COLUMNS[config.format]) if config.format in _FIXED_COLUMNS else None
+        for field in self._known:
+            if field.name == config.path_field:
+                if field.type.kind is not Kind.STRING:
+                    configurer.add_failure(f"{field.name} is {field.type}", "Make it a string.", property="pathField")
+            elif fixed and (field.name not in fixed or fixed[field.name].type.kind is not field.type.kind):
+                configurer.add_failure(
+                    f"the {config.format} format has no field {field.name}: {field.type}",
+                    f'Keep to "{fixed}", or set "format".',
+                    property="schema",
+                )
+
+    def _check_properties(self, configurer: PipelineConfigurer) -> None:
+        config = self.config
+        for name, formats in _FORMATS_BY_PROPERTY.items():
+            attribute = "".join(f"_{letter.lower()}" if letter.isupper() else letter for letter in name)
+            if config.format not in formats and getattr(config, attribute):
+                configurer.add_failure(
+                    f"it has no meaning for the {config.format} format", 'Remove it, or set "format".', property=name
+                )
+        if config.override and (config.schema or config.format in _FIXED_COLUMNS):
+            configurer.add_failure("the schema is already settled", 'Put the types in "schema".', property="override")
+        if config.columns_by == "name" and not config.skip_header:
+            configurer.add_failure("names need a header", 'Set "skipHeader" to true.', property="columnsBy")
+
+    def read(self, context: SparkExecutionPluginContext) -> Batches:
+        config = self.config
+        files = list_files(
+            config.path,
+            recursive=config.recursive,
+            regex=config.file_regex,
+            missing_ok=config.ignore_non_existing_folders,
+        )
+        return self.read_files(context, files)
+
+    def read_files(self, context: SparkExecutionPluginContext, files: list[InputFile]) -> Batches:
+        """Read these files, whatever `path` names."""
+        config, spark = self.config, context.spark_context
+        context.metrics.count("files", len(files))
+        files = [file for file in files if file.size]
+        if config.format in SPARK_FORMATS:
+            from pipeline_exec.builtin.files.spark_reader import SparkReader
+
+            decoder = SparkReader(context.spark_session, config.format)
+            scan = self._scan(context, files, decoder.fields_of)
+            return Batches(decoder.read(files, scan), scan.schema)
+        reader = self._reader(context.time_zone)
+        scan = self._scan(context, files, reader.fields_of)
+        tasks = plan_tasks(files, reader.can_split, spark.defaultParallelism, config.max_split_size)
+        return Batches(spark.parallelize(tasks, len(tasks)).flatMap(functools.partial(scan.read, reader)), scan.schema)
+
+    def _scan(self, context: SparkExecutionPluginContext, files: list[InputFile], fields_of: FieldsOf) -> Scan:
+        from pipeline_exec.builtin.files.scan import Scan, discover_schema
+
+        schema = discover_schema(fields_of, files, self._known, self.config) if self._takes_all else Schema(self._known)
+        return Scan(self.config, schema, self._takes_all, context.time_zone, context.metrics.count)
+
+    def _reader(self, time_zone: str) -> Reader:
+        from pipeline_exec.builtin.files import delimited, json_reader, plain
+
+        config = self.config
+        if config.format == "parquet":
+            from pipeline_exec.builtin.files.columnar import ParquetReader
+
+            return ParquetReader(time_zone)
+        if config.format == "blob":
+            return plain.BlobReader()
+        text_readers = {"json": json_reader.JsonReader, "text": plain.LineReader}
+        return text_readers.get(config.format, delimited.DelimitedReader)(config, config.notation(time_zone))
