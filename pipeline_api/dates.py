@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import calendar
 import datetime as dt
 import functools
 import re
@@ -92,7 +93,7 @@ class DatePattern:
         }
         if len(found.get("y", "")) == 2:
             parts["year"] += 2000 if parts["year"] < 69 else 1900
-        if "h" in found:
+        if "h" in found and "H" not in found:
             if not 1 <= int(found["h"]) <= 12:
                 raise ValueError(f"{text!r} has an hour outside 1 to 12")
             parts["hour"] = int(found["h"]) % 12 + (12 if found.get("a", "").upper() == "PM" else 0)
@@ -103,10 +104,33 @@ class DatePattern:
         zone = dt.datetime.fromisoformat(f"2000-01-01T00:00{offset.upper()}").tzinfo if offset else None
         moment = dt.datetime(**parts, tzinfo=zone)
         if "D" in found:
-            moment = moment.replace(month=1, day=1) + dt.timedelta(days=int(found["D"]) - 1)
-            if moment.year != parts["year"]:
+            if not 1 <= int(found["D"]) <= 365 + calendar.isleap(moment.year):
                 raise ValueError(f"{text!r} has a day outside its year")
+            moment = moment.replace(month=1, day=1) + dt.timedelta(days=int(found["D"]) - 1)
+        for group, letter, width in self._redundant_parts:
+            if not _same_part(match[group], _format(letter, width, moment)):
+                raise ValueError(f"{text!r} contradicts itself at {match[group]!r}")
         return moment
+
+    @functools.cached_property
+    def _redundant_parts(self) -> list[tuple[int, str, int]]:
+        """The group, letter and width of each part that other parts settle too. Raises if the pattern would guess."""
+        parts = [(letter, len(token)) for letter, token in self._tokens if letter]
+        letters = [letter for letter, _ in parts]
+        if "h" in letters and not {"a", "H"} & self.letters:
+            raise ValueError(f"{self.text} has a 12-hour clock but no AM or PM; write HH, or add a")
+        if {"y", "d"} <= self.letters and not {"M", "D"} & self.letters:
+            raise ValueError(f"{self.text} has no month; MM is the month, and mm the minutes")
+        settled = {letter for letter in letters if letters.count(letter) > 1} - set("SXZ")
+        if "y" in letters and ("D" in letters or "d" in letters):
+            settled |= set("EMd") if "D" in letters else {"E"}
+        if "H" in letters and {"h", "a"} & self.letters:
+            settled |= set("Hha")
+        return [(group, letter, width) for group, (letter, width) in enumerate(parts, 1) if letter in settled]
+
+
+def _same_part(read: str, written: str) -> bool:
+    return int(read) == int(written) if read.isdigit() else read[:3].lower() == written[:3].lower()
 
 
 def _format(letter: str, width: int, moment: dt.datetime) -> str:
@@ -125,7 +149,11 @@ def _format(letter: str, width: int, moment: dt.datetime) -> str:
             offset = moment.strftime("%z")[:5] or "+0000"
             if letter == "Z":
                 return offset
-            return "Z" if offset == "+0000" else {1: offset[:3], 2: offset}.get(width, f"{offset[:3]}:{offset[3:]}")
+            return (
+                "Z"
+                if offset == "+0000"
+                else {1: offset.removesuffix("00"), 2: offset}.get(width, f"{offset[:3]}:{offset[3:]}")
+            )
     number = {"h": moment.hour % 12 or 12, "D": moment.timetuple().tm_yday}.get(letter)
     return f"{getattr(moment, _NUMBERS[letter]) if number is None else number:0{width}}"
 

@@ -37,7 +37,8 @@ class Precision:
     scale: int = 0
 
     def __attrs_post_init__(self) -> None:
-        if not (1 <= self.precision <= MAX_PRECISION and 0 <= self.scale <= self.precision):
+        whole = type(self.precision) is type(self.scale) is int
+        if not (whole and 1 <= self.precision <= MAX_PRECISION and 0 <= self.scale <= self.precision):
             raise ValueError(
                 f"decimal({self.precision},{self.scale}) needs a precision from 1 to {MAX_PRECISION} "
                 "and a scale from 0 to the precision"

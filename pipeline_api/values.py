@@ -52,6 +52,8 @@ def to_json(value: Any) -> str:
         return to_json(plain(value))
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(to_json, value)) + "]"
+    if type(value).__module__ == "numpy":
+        return to_json(value.tolist())
     return _quoted(_text(value))
 
 

@@ -19,6 +19,8 @@ from pipeline_api.schema.annotations import SCALAR_KINDS
 from pipeline_api.schema.model import FieldType, Kind
 
 INTEGER_BITS = {Kind.INT: 32, Kind.LONG: 64}
+# The whole days in 64 bits of microseconds. pyarrow refuses some negative durations beyond that.
+LONGEST_DURATION = dt.timedelta(days=106_751_991)
 
 _CLASSES: dict[Kind, type] = {kind: cls for cls, kind in SCALAR_KINDS.items()} | {
     Kind.INT: int,
@@ -185,7 +187,7 @@ def _times(values: Values, type_: FieldType, path: str) -> Values:
 
 
 def _durations(values: Values, type_: FieldType, path: str) -> Values:
-    if (longest := max(map(abs, values))) >= dt.timedelta(microseconds=2**63):
+    if (longest := max(map(abs, values))) > LONGEST_DURATION:
         raise misfit(path, longest, "which does not fit in 64 bits of microseconds")
     return values
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline_api.codec.arrow import assemble, encode, flatten, with_nulls
-from pipeline_api.codec.check import child_path
+from pipeline_api.codec.check import LONGEST_DURATION, child_path
 from pipeline_api.errors import brief
 from pipeline_api.schema.arrow import from_arrow_type
 from pipeline_api.schema.fit import Misfit, misfits, scalar_fits
@@ -20,7 +20,12 @@ Faults = dict[int, str]
 _EPOCH_DAY = dt.date(1970, 1, 1).toordinal()
 _DAYS = (dt.date.min.toordinal() - _EPOCH_DAY, dt.date.max.toordinal() - _EPOCH_DAY)
 _MICROS_A_DAY = 86_400 * 10**6
-_PYTHON_RANGES = {Kind.DATE: _DAYS, Kind.TIMESTAMP: (_DAYS[0] * _MICROS_A_DAY, (_DAYS[1] + 1) * _MICROS_A_DAY - 1)}
+_LONGEST = LONGEST_DURATION.days * _MICROS_A_DAY
+_PYTHON_RANGES = {
+    Kind.DATE: (*_DAYS, "the years 1 to 9999"),
+    Kind.TIMESTAMP: (_DAYS[0] * _MICROS_A_DAY, (_DAYS[1] + 1) * _MICROS_A_DAY - 1, "the years 1 to 9999"),
+    Kind.DURATION: (-_LONGEST, _LONGEST, f"{LONGEST_DURATION.days} days either way"),
+}
 
 
 def conform_batch(batch: pa.RecordBatch, schema: Schema, time_zone: str) -> tuple[pa.RecordBatch, Faults]:
@@ -77,7 +82,9 @@ def _nested(array: pa.Array, type_: FieldType, path: str, zone: str) -> tuple[pa
     for column, child in zip(columns, type_.children, strict=True):
         conformed, more = _conform(column, child.type, child_path(path, type_, child.name), zone)
         if type_.kind is Kind.MAP and not children and conformed.null_count:
-            raise SchemaError(next(iter(more.values())), "Give the map's keys the type that the data has.")
+            # Arrow allows no null key. Any value can stand in, since these rows are rejected.
+            buffers = [None, *conformed.buffers()[1:]]
+            conformed = pa.Array.from_buffers(conformed.type, len(conformed), buffers, offset=conformed.offset)
         children.append(conformed)
         faults = more | faults
     if lengths is not None and faults:
@@ -120,10 +127,10 @@ def _scalars(array: pa.Array, type_: FieldType, path: str, zone: str) -> tuple[p
         unknown = pc.and_(array.is_valid(), pc.invert(pc.is_in(array, pa.array(type_.symbols, pa.string()))))
         faults |= {row: f"{path} is {brief(array[row].as_py())}, which is not in {type_}" for row in _where(unknown)}
     elif type_.kind in _PYTHON_RANGES:
-        low, high = _PYTHON_RANGES[type_.kind]
+        low, high, limits = _PYTHON_RANGES[type_.kind]
         numbers = array.view(pa.int32() if type_.kind is Kind.DATE else pa.int64())
         outside = pc.or_(pc.less(numbers, low), pc.greater(numbers, high))
-        faults |= dict.fromkeys(_where(outside), f"{path} falls outside the years 1 to 9999")
+        faults |= dict.fromkeys(_where(outside), f"{path} falls outside {limits}")
     return array, faults
 
 

@@ -48,7 +48,7 @@ def _integer(value: object) -> int:
 
 
 def _moment(value: object) -> dt.datetime:
-    moment = dt.datetime.fromisoformat(as_text(value))
+    moment = dt.datetime.fromisoformat(as_text(value).strip())
     if moment.tzinfo is None:
         raise ValueError(value)
     return moment.astimezone(dt.UTC)
@@ -69,8 +69,8 @@ SCALARS: dict[Any, tuple[Any, str]] = {
     float: (lambda value: float(as_text(value)), "a number"),
     Decimal: (lambda value: Decimal(as_text(value)), "a number"),
     bool: (lambda value: {"true": True, "false": False}[as_text(value).strip().lower()], "true or false"),
-    dt.date: (dt.date.fromisoformat, "a date such as 2025-03-31"),
-    dt.time: (dt.time.fromisoformat, "a time such as 17:30:00"),
+    dt.date: (lambda value: dt.date.fromisoformat(str.strip(value)), "a date such as 2025-03-31"),
+    dt.time: (lambda value: dt.time.fromisoformat(str.strip(value)), "a time such as 17:30:00"),
     dt.datetime: (_moment, "a time with an offset, such as 2025-03-31T17:30:00Z"),
     dt.timedelta: (parse_duration, "a duration such as 30m or 1d12h"),
     Path: (lambda value: Path(value).expanduser(), "a path"),

@@ -85,6 +85,8 @@ class _Reader:
                 keys = self.read(node.get("keys", "string"), depth + 1)
                 return FieldType.map(keys, self.read(node["values"], depth + 1))
             case "enum":
+                if not (isinstance(node["symbols"], list) and node["symbols"]):
+                    raise SchemaError("an enum needs a list of symbols", 'Write "symbols": ["a", "b"].')
                 return FieldType(Kind.ENUM, symbols=tuple(map(str, node["symbols"])))
         return self.read(node["type"], depth + 1)
 
