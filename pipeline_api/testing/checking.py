@@ -13,13 +13,14 @@ from hypothesis.strategies import SearchStrategy
 
 from pipeline_api.errors import suggest
 from pipeline_api.hosting.shapes import Shape
-from pipeline_api.hosting.signature import Signature, signature_of
+from pipeline_api.hosting.signature import signature_of
 from pipeline_api.plugins import Plugin
 from pipeline_api.records import ErrorRecord
 from pipeline_api.testing.errors import BrokenLawError, SetupError
+from pipeline_api.testing.inputs import SchemaLike
 from pipeline_api.testing.laws import DEFAULT_LAWS, OPTIONAL_LAWS, Breach, Example, Trial, each_input
 from pipeline_api.testing.running import built, uses_spark
-from pipeline_api.testing.strategies import records
+from pipeline_api.testing.strategies import ordinary_records, records
 
 _MOST_ROWS = 12
 _EXAMPLES_ON_SPARK = 5
@@ -97,31 +98,32 @@ def _examples(
     if signature.role not in ("compute", "sink"):
         return st.builds(list)
     if inputs is None and isinstance(schema, Mapping):
-        return st.fixed_dictionaries(
-            {name: st.lists(records(one), max_size=_MOST_ROWS) for name, one in schema.items()}
-        )
+        return st.fixed_dictionaries({name: _lists_of(one) for name, one in schema.items()})
     if inputs is None:
-        inputs = records(schema) if schema else _rows_of(plugin, signature)
-    elif not isinstance(inputs, SearchStrategy):
+        return _lists_of(schema) if schema else _lists_for(plugin, Shape.of(signature.takes))
+    if not isinstance(inputs, SearchStrategy):
         inputs = st.sampled_from(inputs)
-    elif _is_whole_input(_simplest(inputs), signature, schema):
+    elif isinstance(schema, Mapping) or _gives_lists_of_rows(inputs, signature.takes):
         return inputs
     return st.lists(inputs, max_size=_MOST_ROWS)
 
 
-def _is_whole_input(drawn: object, signature: Signature, schema: Any) -> bool:
-    if isinstance(schema, Mapping):
-        return True
-    return isinstance(drawn, list) and (get_origin(signature.takes) or signature.takes) is not list
+def _gives_lists_of_rows(inputs: SearchStrategy[Any], takes: Any) -> bool:
+    return isinstance(_simplest(inputs), list) and (get_origin(takes) or takes) is not list
 
 
-def _rows_of(plugin: Plugin, signature: Signature) -> SearchStrategy[Any]:
-    takes = Shape.of(signature.takes)
+def _lists_of(schema: SchemaLike) -> SearchStrategy[list[Any]]:
+    # Extreme numbers widen the allowance for rounding, so half of the inputs have none.
+    return st.lists(records(schema), max_size=_MOST_ROWS) | st.lists(ordinary_records(schema), max_size=_MOST_ROWS)
+
+
+def _lists_for(plugin: Plugin, takes: Shape) -> SearchStrategy[list[Any]]:
     if takes.is_open:
         raise SetupError(f"{plugin.name} does not say which fields it takes", "Pass schema=, or a strategy as inputs.")
-    if takes.element is ErrorRecord:
-        return st.builds(ErrorRecord, code=st.integers(0, 999), record=st.text())
-    return records(takes.element) if takes.schema else st.from_type(takes.element)
+    if takes.schema:
+        return _lists_of(takes.element)
+    rejects = st.builds(ErrorRecord, code=st.integers(0, 999), record=st.text())
+    return st.lists(rejects if takes.element is ErrorRecord else st.from_type(takes.element), max_size=_MOST_ROWS)
 
 
 def _report(plugin: Plugin, breach: Breach, rows: Example) -> str:

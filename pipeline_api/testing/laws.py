@@ -37,6 +37,8 @@ OPTIONAL_LAWS = {
 
 Example = list[Any] | dict[str, list[Any]]
 _ROUNDING = 1e-9
+_EPSILON = 1e-14
+_SQUARES_OVERFLOW = 1e150
 _REPEATS = 3
 
 
@@ -180,7 +182,9 @@ def _changes(result: PluginResult, first: PluginResult, tolerance: Tolerance) ->
 def _rounding(example: Example) -> Tolerance:
     """Allow the error that sums and squares of these numbers can gather when they are taken in another order."""
     largest = max([1.0, *_magnitudes(comparable(example))])
-    return Tolerance(_ROUNDING, _ROUNDING * (largest * largest))
+    if largest > _SQUARES_OVERFLOW:
+        return Tolerance(absolute=math.inf)
+    return Tolerance(_ROUNDING, _ROUNDING * largest + (_EPSILON * largest) ** 2)
 
 
 def _magnitudes(value: Any) -> Iterator[float]:
@@ -188,4 +192,4 @@ def _magnitudes(value: Any) -> Iterator[float]:
         for item in value:
             yield from _magnitudes(item)
     elif isinstance(value, int | float):
-        yield float(abs(value)) if abs(value) < 1e300 else math.inf
+        yield abs(value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any, TypeVar, overload
 
@@ -12,17 +12,17 @@ from hypothesis import reject
 from hypothesis import strategies as st
 from hypothesis.strategies import SearchStrategy
 
+from pipeline_api.codec.check import LONGEST_DURATION as _LONGEST
 from pipeline_api.codec.objects import builder
 from pipeline_api.errors import suggest
-from pipeline_api.hosting.shapes import Shape
 from pipeline_api.schema.annotations import columns_of
 from pipeline_api.schema.model import FieldType, Kind, Schema
 from pipeline_api.testing.errors import SetupError
 
 RECORD = TypeVar("RECORD")
+Scalars = dict[Kind, SearchStrategy[Any]]
 
 _MOST_ITEMS = 4
-_LONGEST = dt.timedelta(microseconds=2**63 - 1)
 _TEXTS = (
     *("", " ", " a ", "A", "null", "NA", "007", "1,5", "=1+1", 'say "a"', "a,b", "a\nb", "a\tb", "\\", "\0"),
     *("é", "e\u0301", "ß", "İ", "水車", "ماء", "पानी", "🌊", "\u00a0", "\ufeff"),
@@ -44,22 +44,28 @@ def records(cls: type[RECORD], /, **field_strategies: SearchStrategy[Any]) -> Se
 def records(cls: Schema | str, /, **field_strategies: SearchStrategy[Any]) -> SearchStrategy[dict[str, Any]]: ...
 def records(cls: type | Schema | str, /, **field_strategies: SearchStrategy[Any]) -> SearchStrategy[Any]:
     """Generate instances of a record class, or dicts that fit a schema. A keyword replaces that field's strategy."""
-    schema = (
-        Schema.of(cls)
-        if isinstance(cls, type)
-        else Shape.rows(Schema.parse(cls) if isinstance(cls, str) else cls).schema
-    )
-    assert schema
-    columns = columns_of(cls) if isinstance(cls, type) else {name: name for name in schema.names}
+    type_ = _record_type(cls)
+    columns = columns_of(cls) if isinstance(cls, type) else {field.name: field.name for field in type_.children}
     for name, strategy in field_strategies.items():
         if name not in columns:
             raise SetupError(f'there is no field "{name}" to generate', suggest(name, columns, "fields"))
         if not isinstance(strategy, SearchStrategy):
             raise SetupError(f"{name}={strategy!r} is not a strategy", f"Write {name}=st.just({strategy!r}).")
-    return _records(schema.as_type(), {columns[name]: strategy for name, strategy in field_strategies.items()})
+    return _records(type_, _AWKWARD, {columns[name]: strategy for name, strategy in field_strategies.items()})
 
 
-def _records(type_: FieldType, replaced: dict[str, SearchStrategy[Any]]) -> SearchStrategy[Any]:
+def ordinary_records(cls: type | Schema | str) -> SearchStrategy[Any]:
+    """Generate records of small, close values, which pass a plugin's filters and meet in its groups."""
+    return _records(_record_type(cls), _ORDINARY, {})
+
+
+def _record_type(cls: type | Schema | str) -> FieldType:
+    if isinstance(cls, type):
+        return Schema.of(cls).as_type()
+    return (Schema.parse(cls) if isinstance(cls, str) else cls).as_type().plain()
+
+
+def _records(type_: FieldType, scalars: Scalars, replaced: dict[str, SearchStrategy[Any]]) -> SearchStrategy[Any]:
     build = builder(type_)
 
     def record(values: tuple[Any, ...]) -> Any:
@@ -69,33 +75,28 @@ def _records(type_: FieldType, replaced: dict[str, SearchStrategy[Any]]) -> Sear
             # The class's own validators refuse it, so an edge would have rejected this row.
             reject()
 
-    fields = [replaced[field.name] if field.name in replaced else values(field.type) for field in type_.children]
-    return st.tuples(*fields).map(record)
+    return st.tuples(*(replaced.get(field.name, _values(field.type, scalars)) for field in type_.children)).map(record)
 
 
-def values(type_: FieldType) -> SearchStrategy[Any]:
-    """Generate the values of one field."""
-    present = _present(type_)
-    return st.none() | present if type_.nullable else present
-
-
-def _present(type_: FieldType) -> SearchStrategy[Any]:
+def _values(type_: FieldType, scalars: Scalars) -> SearchStrategy[Any]:
+    if type_.nullable:
+        return st.none() | _values(type_.with_nullable(False), scalars)
     match type_.kind:
         case Kind.RECORD:
-            return _records(type_, {})
+            return _records(type_, scalars, {})
         case Kind.ARRAY:
-            return st.lists(values(type_.items), max_size=_MOST_ITEMS)
+            return st.lists(_values(type_.items, scalars), max_size=_MOST_ITEMS)
         case Kind.MAP:
             # NaN equals nothing, so it could never be looked up.
-            keys = values(type_.keys).filter(lambda key: key == key)
-            return st.dictionaries(keys, values(type_.items), max_size=_MOST_ITEMS)
+            keys = _values(type_.keys, scalars).filter(lambda key: key == key)
+            return st.dictionaries(keys, _values(type_.items, scalars), max_size=_MOST_ITEMS)
         case Kind.ENUM:
             return st.sampled_from(type_.python or type_.symbols)
         case Kind.DECIMAL:
             largest = 10**type_.precision - 1
             digits = _mixed(st.integers(-largest, largest), (0, 1), (largest, -largest))
             return digits.map(lambda unscaled: Decimal(f"{unscaled}e-{type_.scale}"))
-    return _SCALARS[type_.kind]()
+    return scalars[type_.kind]
 
 
 def _mixed(anything: SearchStrategy[Any], few: Sequence[Any], edges: Sequence[Any]) -> SearchStrategy[Any]:
@@ -114,18 +115,26 @@ def _moments() -> SearchStrategy[dt.datetime]:
     return naive.map(lambda moment: moment.replace(tzinfo=dt.UTC, fold=0))
 
 
-_SCALARS: dict[Kind, Callable[[], SearchStrategy[Any]]] = {
-    Kind.BOOLEAN: st.booleans,
-    Kind.INT: lambda: _integers(32),
-    Kind.LONG: lambda: _integers(64),
-    Kind.FLOAT: lambda: _mixed(st.floats(width=32), (0.0, 1.0), _FLOATS),
-    Kind.DOUBLE: lambda: _mixed(st.floats(), (0.0, 0.1, 1.0), _FLOATS),
-    Kind.STRING: lambda: _mixed(st.text(), ("a", "b"), _TEXTS),
-    Kind.BYTES: lambda: _mixed(st.binary(), (b"a", b"b"), (b"", b"\0", b"\xff\xfe")),
-    Kind.DATE: lambda: _mixed(st.dates(), [dt.date(2025, 1, 1)], list(map(dt.date.fromisoformat, _DATES))),
-    Kind.TIME: lambda: _mixed(
-        st.times().map(lambda time: time.replace(fold=0)), [dt.time(12)], (dt.time.min, dt.time.max)
-    ),
-    Kind.TIMESTAMP: _moments,
-    Kind.DURATION: lambda: _mixed(st.timedeltas(-_LONGEST, _LONGEST), [dt.timedelta(hours=1)], (_LONGEST, -_LONGEST)),
+_AWKWARD: Scalars = {
+    Kind.BOOLEAN: st.booleans(),
+    Kind.INT: _integers(32),
+    Kind.LONG: _integers(64),
+    Kind.FLOAT: _mixed(st.floats(width=32), (0.0, 1.0), _FLOATS),
+    Kind.DOUBLE: _mixed(st.floats(), (0.0, 0.1, 1.0), _FLOATS),
+    Kind.STRING: _mixed(st.text(), ("a", "b"), _TEXTS),
+    Kind.BYTES: _mixed(st.binary(), (b"a", b"b"), (b"", b"\0", b"\xff\xfe")),
+    Kind.DATE: _mixed(st.dates(), [dt.date(2025, 1, 1)], list(map(dt.date.fromisoformat, _DATES))),
+    Kind.TIME: _mixed(st.times().map(lambda time: time.replace(fold=0)), [dt.time(12)], (dt.time.min, dt.time.max)),
+    Kind.TIMESTAMP: _moments(),
+    Kind.DURATION: _mixed(st.timedeltas(-_LONGEST, _LONGEST), [dt.timedelta(hours=1)], (_LONGEST, -_LONGEST)),
+}
+_ORDINARY: Scalars = _AWKWARD | {
+    Kind.INT: st.integers(0, 9),
+    Kind.LONG: st.integers(0, 9),
+    Kind.FLOAT: st.integers(0, 20).map(lambda halves: halves / 2),
+    Kind.DOUBLE: st.integers(0, 99).map(lambda tenths: tenths / 10),
+    Kind.STRING: st.sampled_from(["a", "b", "a b"]),
+    Kind.DATE: st.dates(dt.date(2025, 1, 1), dt.date(2025, 1, 5)),
+    Kind.TIMESTAMP: st.integers(0, 12).map(lambda n: dt.datetime(2025, 1, 1, n // 4, n % 4 * 15, tzinfo=dt.UTC)),
+    Kind.DURATION: st.integers(0, 9).map(lambda minutes: dt.timedelta(minutes=minutes)),
 }

@@ -63,7 +63,7 @@ class InProcessRDD(RDD[Any]):
         return self._count
 
     def _rows(self, index: int) -> Iterator[Any]:
-        if not self.is_cached:
+        if self._level is _NOT_STORED:
             return iter(self._compute(index))
         if index not in self._stored:
             self._stored[index] = pack(list(self._compute(index)))
@@ -172,7 +172,8 @@ class InProcessRDD(RDD[Any]):
         return self
 
     def localCheckpoint(self) -> None:
-        self.persist(StorageLevel.MEMORY_AND_DISK)
+        # As in PySpark, `is_cached` stays false, so later steps fuse past the stored rows.
+        self._level = StorageLevel.MEMORY_AND_DISK
 
     def getStorageLevel(self) -> StorageLevel:
         return self._level
