@@ -85,7 +85,7 @@ class Content:
 
     def chunks(self, start: int, end: int | None = None) -> Iterator[bytes]:
         """Yield the bytes of a range. The first chunks are small, since many callers want only a few lines."""
-        size = 1 << 14
+        size = min(1 << 14, BLOCK_BYTES)
         with self._open(start) as stream:
             while chunk := self._read(stream, size if end is None else max(0, min(size, end - start))):
                 yield chunk

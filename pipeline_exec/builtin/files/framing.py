@@ -64,10 +64,10 @@ def record_blocks(
         data += lines
         if len(data) > MAX_RECORD_BYTES and len(next(dialect.records(data), data)) > MAX_RECORD_BYTES:
             raise BrokenRecordError(offset, too_long=True)
-        if still_open:
-            continue
-        regular = dialect.regular_size(data)
-        if size := regular or _careful_size(dialect, offset, data):
+        while data and not still_open:
+            regular = dialect.regular_size(data)
+            if not (size := regular or _careful_size(dialect, offset, data)):
+                break
             yield Block(dialect, offset, data[:size], bool(regular))
             data, offset = data[size:], offset + size
     if data:

@@ -1,0 +1,144 @@
+import datetime as dt
+import errno
+import gzip
+import io
+import posixpath
+from unittest import mock
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from pipeline_api import HeadraceError, Location, PluginError, Schema
+from pipeline_exec.builtin.files import FileSink, parts
+from pipeline_exec.builtin.files.writers import FileFormat, TextFile
+from tests.builtin.files.kit import read, values, write, written
+
+SCHEMA = "n long, k string"
+ROWS = [{"n": 1, "k": "a"}, {"n": 2, "k": "b/c"}, {"n": 3, "k": None}, {"n": 4, "k": "a"}]
+
+
+def folders(files):
+    return sorted(set(map(posixpath.dirname, files)))
+
+
+def test_each_task_writes_a_part_with_its_own_header():
+    files = written(ROWS, SCHEMA, format="csv", writeHeader=True)
+    assert list(files.values()) == [b"n,k\n1,a\n2,b/c\n", b"n,k\n3,\n4,a\n"]
+    assert all(name.startswith("/out/part-") and name.endswith(".csv") for name in files)
+
+
+def test_part_names_differ_between_runs():
+    assert written(ROWS, SCHEMA, format="json").keys().isdisjoint(written(ROWS, SCHEMA, format="json"))
+
+
+def test_single_file_has_one_header_and_keeps_the_order():
+    files = written(ROWS, SCHEMA, "/a.tsv.gz", format="tsv", writeHeader=True, singleFile=True, partitions=3)
+    assert gzip.decompress(files["/a.tsv.gz"]) == b"n\tk\n1\ta\n2\tb/c\n3\t\n4\ta\n"
+    [content] = written(ROWS, SCHEMA, format="parquet", singleFile=True, compressionCodec="ZSTD").values()
+    assert pq.read_table(io.BytesIO(content)).to_pylist() == ROWS
+    assert pq.read_metadata(io.BytesIO(content)).row_group(0).column(0).compression == "ZSTD"
+
+
+def test_schema_picks_and_orders_the_fields():
+    assert written(ROWS[:1], SCHEMA, format="csv", schema="k string, n int", singleFile=True) == {"/out": b"a,1\n"}
+
+
+def test_suffix_is_the_logical_start_time_in_the_pipelines_zone():
+    start = dt.datetime(2025, 5, 1, 23, tzinfo=dt.UTC)
+    files = written(ROWS, SCHEMA, format="csv", suffix="yyyy/MM-dd", logical_start_time=start, time_zone="Asia/Tokyo")
+    assert folders(files) == ["/out/2025/05-02"]
+
+
+def test_partitions_are_hive_folders_that_hold_the_other_fields():
+    files = written(ROWS, SCHEMA, format="csv", partitionBy="k", partitions=1)
+    assert {posixpath.dirname(name): content for name, content in files.items()} == {
+        "/out/k=a": b"1\n4\n",
+        "/out/k=b%2Fc": b"2\n",
+        "/out/k=__HIVE_DEFAULT_PARTITION__": b"3\n",
+    }
+
+
+def parts_in(folder):
+    config = FileSink.Config(path="out", format="csv", partition_by=("k",))
+    return parts.Parts(
+        Location.parse(str(folder)), Schema.parse(SCHEMA), FileFormat(config, Schema.parse("n long")), "r"
+    )
+
+
+def test_more_partitions_than_open_files_lose_no_row(tmp_path, monkeypatch):
+    monkeypatch.setattr(parts, "BUFFER_BYTES", 1)
+    monkeypatch.setattr(parts, "MAX_OPEN_FILES", 2)
+    parts_in(tmp_path).write(0, [pa.RecordBatch.from_pylist(ROWS)] * 3)
+    assert sorted(values(read(tmp_path, format="csv", schema=SCHEMA))) == sorted(
+        [tuple(row.values()) for row in ROWS] * 3
+    )
+
+
+def test_files_of_an_attempt_that_did_not_report_are_removed(tmp_path):
+    parts_in(tmp_path).write(0, [pa.RecordBatch.from_pylist(ROWS)])
+    names = parts_in(tmp_path).write(0, [pa.RecordBatch.from_pylist(ROWS[:1])])
+    parts.keep_only(Location.parse(str(tmp_path)), names)
+    assert sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*")) == ["k=a", *names]
+
+
+@pytest.mark.parametrize("properties", [{}, {"singleFile": True}, {"partitionBy": "k"}])
+@pytest.mark.parametrize("format_", ["csv", "parquet"])
+def test_output_with_no_rows_keeps_every_column(tmp_path, format_, properties):
+    path = write(tmp_path / "out", [], SCHEMA, format=format_, writeHeader=True, **properties)
+    result = read(path, format=format_, skipHeader=True)
+    assert (result.output, result.schema.names) == ([], ["n", "k"])
+
+
+def test_no_rows_replace_no_partition(tmp_path):
+    assert written([], SCHEMA, tmp_path, format="csv", partitionBy="k", mode="overwrite_partitions") == {}
+
+
+def test_formulas_are_kept_unless_asked_to_be_escaped():
+    rows = [{"n": -1, "k": "=1+1"}]
+    assert written(rows, SCHEMA, format="csv", singleFile=True)["/out"] == b"-1,=1+1\n"
+    assert written(rows, SCHEMA, format="csv", singleFile=True, escapeFormulas=True)["/out"] == b"-1,'=1+1\n"
+
+
+@pytest.mark.parametrize("value", ["a\nb", None])
+def test_text_refuses_what_is_not_one_line(value):
+    with pytest.raises(PluginError, match="is not one line"):
+        written([{"k": value}], "k string", format="text")
+
+
+def test_full_disk_is_explained(tmp_path):
+    full = mock.patch.object(TextFile, "write", side_effect=OSError(errno.ENOSPC, "Error writing bytes"))
+    with full, pytest.raises(PluginError, match="out cannot be written: No space left"):
+        parts_in(tmp_path).write(0, [pa.RecordBatch.from_pylist(ROWS)])
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [
+        {"format": "csv"},
+        {"format": "text"},
+        {"partitionBy": "missing"},
+        {"partitionBy": "tags"},
+        {"partitionBy": "n,n"},
+        {"partitionBy": "n", "schema": "n long"},
+        {"mode": "overwrite_partitions"},
+        {"singleFile": True, "mode": "append"},
+        {"singleFile": True, "partitionBy": "n"},
+        {"compressionCodec": "snappy"},
+        {"compressionCodec": "gzip", "singleFile": True},
+        {"fileSystemProperties": '{"fs.defaultFS": "x"}'},
+    ],
+    ids=str,
+)
+def test_property_that_cannot_be_honoured_is_refused_by_name(properties):
+    with pytest.raises(HeadraceError, match=rf"[ .]{next(iter(properties))}: "):
+        written([], "n long, tags array<string>", **{"format": "json", **properties})
+
+
+def test_sparks_writer_leaves_only_the_partitions_files(spark, tmp_path):
+    options = {"format": "avro", "partitionBy": "k", "compressionCodec": "deflate", "real_spark": True}
+    assert folders(written(ROWS, SCHEMA, **options)) == folders(written(ROWS, SCHEMA, format="csv", partitionBy="k"))
+    [empty] = written([], SCHEMA, **options).values()
+    assert b'"name":"k"' in empty
+    with pytest.raises(Exception, match="k is empty text"):
+        written([{"n": 1, "k": ""}], SCHEMA, **options)
