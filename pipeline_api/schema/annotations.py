@@ -154,6 +154,7 @@ def columns_of(cls: type) -> dict[str, str]:
     return columns
 
 
+@functools.lru_cache(maxsize=1024)
 def schema_of(cls: type, enclosing: tuple[type, ...] = ()) -> Schema:
     if not is_record_class(cls):
         raise SchemaError(f"{type_name(cls)} is not a record type", "Use an attrs class, a dataclass or a NamedTuple.")

@@ -114,7 +114,7 @@ def _gives_lists_of_rows(inputs: SearchStrategy[Any], takes: Any) -> bool:
 
 def _lists_of(schema: SchemaLike) -> SearchStrategy[list[Any]]:
     # Extreme numbers widen the allowance for rounding, so half of the inputs have none.
-    return st.lists(records(schema), max_size=_MOST_ROWS) | st.lists(ordinary_records(schema), max_size=_MOST_ROWS)
+    return st.lists(ordinary_records(schema), max_size=_MOST_ROWS) | st.lists(records(schema), max_size=_MOST_ROWS)
 
 
 def _lists_for(plugin: Plugin, takes: Shape) -> SearchStrategy[list[Any]]:

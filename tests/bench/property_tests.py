@@ -1,4 +1,4 @@
-"""How much faster is a property test in process than on a warm Spark?
+"""How much faster do 100 examples run in process than on a warm Spark?
 
 Run it from the checkout: python tests/bench/property_tests.py [PLUGIN ...]
 """
@@ -16,36 +16,47 @@ from sample_plugins.words import Line, WordCount
 
 PLUGINS = [(OrderCleaner, RawOrder), (Sessionizer, PageView), (WordCount, Line)]
 EXAMPLES = 100
-WARM_UP_EXAMPLES = 10
+WARM_UP_EXAMPLES = 20
 
 
-def timed_property(plugin, record_type, examples, real_spark):
-    """Return the seconds that a whole Hypothesis test takes, generation included, and each example's output."""
-    outputs = []
+def generated(record_type):
+    examples = []
 
-    @settings(max_examples=examples, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=EXAMPLES, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
     @given(st.lists(records(record_type), max_size=12))
-    def run(rows):
-        outputs.append(run_plugin(plugin, rows, real_spark=real_spark).output)
+    def keep(rows):
+        examples.append(rows)
 
+    keep()
+    return examples
+
+
+def outputs(plugin, examples, real_spark):
+    return [run_plugin(plugin, rows, real_spark=real_spark).output for rows in examples]
+
+
+def timed(function, *arguments):
     start = time.perf_counter()
-    run()
-    return time.perf_counter() - start, outputs
+    result = function(*arguments)
+    return time.perf_counter() - start, result
 
 
-def main(names):
-    print(f"{EXAMPLES} examples   in process   warm Spark   ratio")
-    for plugin, record_type in PLUGINS:
-        if names and plugin.name not in names:
-            continue
-        for real_spark in (False, True):
-            timed_property(plugin, record_type, WARM_UP_EXAMPLES, real_spark)
-        fast, ours = timed_property(plugin, record_type, EXAMPLES, real_spark=False)
-        slow, sparks = timed_property(plugin, record_type, EXAMPLES, real_spark=True)
-        for first, second in zip(ours, sparks, strict=True):
-            assert_rows_equal(first, second)
-        print(f"{plugin.name:<14} {fast:8.2f} s {slow:10.1f} s {slow / fast:6.0f}x", flush=True)
+def compare(plugin, record_type):
+    for real_spark in (False, True):
+        outputs(plugin, generated(record_type)[-WARM_UP_EXAMPLES:], real_spark)
+    generating, examples = timed(generated, record_type)
+    fast, ours = timed(outputs, plugin, examples, False)
+    slow, sparks = timed(outputs, plugin, examples, True)
+    for first, second in zip(ours, sparks, strict=True):
+        assert_rows_equal(first, second)
+    print(
+        f"{plugin.name}: {len(examples)} examples take {fast:.2f} s in process and {slow:.1f} s on Spark: "
+        f"{slow / fast:.0f}x. With {generating:.2f} s to generate them: {(slow + generating) / (fast + generating):.0f}x.",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    for plugin, record_type in PLUGINS:
+        if plugin.name in sys.argv[1:] or not sys.argv[1:]:
+            compare(plugin, record_type)
