@@ -1,0 +1,98 @@
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import pipeline_exec
+from pipeline_api import HeadraceError
+from pipeline_exec.cli.new import new
+
+GUIDE = (Path(__file__).parents[2] / "docs" / "testing.md").read_text()
+# The walk-through quotes one counter-example, so its search is seeded.
+SEEDED = """
+from hypothesis import settings
+settings.register_profile("seeded", derandomize=True, max_examples=25)
+settings.load_profile("seeded")
+"""
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def generated(name):
+    new([name], standalone_mode=False)
+    return Path(name).resolve()
+
+
+def python(*arguments, cwd, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=os.environ | environment, capture_output=True, text=True, check=False)
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", GUIDE, re.DOTALL)
+
+
+def test_the_package_installs_and_registers_its_plugin(tmp_path):
+    project = generated("plugins/River-gauges")
+    built = python("-c", "from setuptools.build_meta import build_wheel; build_wheel('dist')", cwd=project)
+    assert built.returncode == 0, built.stderr
+    zipfile.ZipFile(next(project.glob("dist/*.whl"))).extractall(tmp_path / "site")
+    validate = ("-c", "from pipeline_exec.cli import main; main()", "validate", project / "pipeline.json")
+    assert python(*validate, cwd=tmp_path).returncode == 2
+    assert python(*validate, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site")).returncode == 0
+
+
+def test_the_pipeline_runs_as_generated(spark, monkeypatch):
+    monkeypatch.chdir(generated("gauges"))
+    pipeline_exec.run_pipeline("pipeline.json", plugins=["gauges"])
+    lines = Path("out/temperatures.csv").read_text().splitlines()
+    assert lines == ["sensor,celsius", "weir,5.0", "gate,10.5", "wheel,20.0", "bearing,55.0"]
+
+
+def test_the_guide_leads_from_passing_tests_to_a_counter_example_and_back():
+    project = generated("weather")
+    (project / "conftest.py").write_text(SEEDED)
+    plugins = project / "weather" / "plugins.py"
+
+    def pytest_output():
+        return python("-m", "pytest", "-q", cwd=project, HEADRACE_REAL_SPARK="0").stdout
+
+    def pytest_after(diff):
+        old, changed = (line[1:] for line in diff.splitlines())
+        assert old in plugins.read_text()
+        plugins.write_text(plugins.read_text().replace(old, changed))
+        return pytest_output()
+
+    assert "3 passed" in pytest_output()
+    mistake, remedy = blocks("diff")
+    assert blocks("text")[0] in re.sub(r"(?m)^E {7}", "", pytest_after(mistake))
+    (project / "tests" / "test_guide.py").write_text("\n\n".join(blocks("python")))
+    assert "7 passed" in pytest_after(remedy)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("my plugins", "cannot name a package"),
+        ("2fast", "cannot name a package"),
+        (".", "cannot name a package"),
+        ("json", "already in use"),
+        ("class", "already in use"),
+        ("tests", "already in use"),
+        ("notes", "already exists"),
+        ("notes/kept/inner", "cannot be written"),
+    ],
+)
+def test_a_bad_name_is_refused_and_nothing_is_written(name, message):
+    Path("notes").mkdir()
+    Path("notes/kept").write_text("keep")
+    with pytest.raises(HeadraceError, match=message):
+        generated(name)
+    assert sorted(map(str, Path().rglob("*"))) == ["notes", "notes/kept"]
