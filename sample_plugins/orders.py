@@ -87,11 +87,13 @@ class LatestOrders(SparkSink[Order]):
         configurer.create_dataset(self.config.dataset)
 
     def prepare_run(self, context: SparkPluginContext) -> None:
+        # This reaches the DataFrame stages of the whole run. An RDD shuffle takes the number as an argument.
         context.set_spark_conf({"spark.sql.shuffle.partitions": self.config.shuffle_partitions})
 
     def run(self, context: SparkExecutionPluginContext, orders: RDD[Order]) -> None:
         stored = context.from_dataset(self.config.dataset, Order)
-        latest = orders.keyBy(lambda order: order.customer).union(stored).reduceByKey(max)
+        by_customer = orders.keyBy(lambda order: order.customer).union(stored)
+        latest = by_customer.reduceByKey(max, self.config.shuffle_partitions)
         context.save_as_dataset(latest, self.config.dataset, value_type=Order)
 
     def on_run_finish(self, succeeded: bool, context: SparkPluginContext) -> None:

@@ -13,12 +13,14 @@ import attrs
 from pyspark import RDD, AccumulatorParam, SparkContext
 
 from pipeline_api.codec.arrow import decode_batch, encode_batch
+from pipeline_api.codec.check import check
 from pipeline_api.errors import PluginError
 from pipeline_api.hosting import pairs as typed
 from pipeline_api.schema.model import FieldType
 from pipeline_api.testing.double.context import InProcessContext
 from pipeline_api.testing.errors import SetupError, refuse
 from pipeline_api.testing.session import applied, local_spark
+from pipeline_api.values import plain
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -79,6 +81,8 @@ class MemoryHost:
 
     def save_dataset(self, pairs: RDD[Any], name: str, mode: str, value_type: Any) -> None:
         given = typed.check_pairs(pairs.collect())
+        if value_type:
+            check([plain(value) for _, value in given], typed.stated_type(value_type).plain(), "value")
         keys = [key for key, _ in _read_back(given, value_type)]
         kept = (self.committed | self.saved).get(name, {}) if mode == "upsert" else {}
         self.saved[name] = kept | {key: value for key, (_, value) in zip(keys, given, strict=True)}

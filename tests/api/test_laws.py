@@ -157,6 +157,16 @@ def test_dict_rows_come_from_a_schema():
     assert caught.value.rows == [{"name": None}]
 
 
+def test_each_named_input_is_generated_from_its_schema():
+    class Named(Transform[Reading, Reading]):
+        def transform(self, record, emitter):
+            emitter.emit(Reading(10 // (record.value - 3)))
+
+    with pytest.raises(BrokenLawError) as caught:
+        check_plugin(Named(), schema={"north": Reading, "south": "value int not null"})
+    assert caught.value.rows in ({"north": [], "south": [{"value": 3}]}, {"north": [Reading(3)], "south": []})
+
+
 @pytest.mark.parametrize("inputs", [records(Reading, value=st.just(7)), st.lists(st.just(Reading(7))), [Reading(7)]])
 def test_inputs_may_be_a_strategy_for_rows_or_for_lists_or_some_rows(inputs):
     with pytest.raises(BrokenLawError) as caught:

@@ -1,4 +1,7 @@
 import datetime as dt
+import os
+import subprocess
+import sys
 import threading
 from decimal import Decimal
 from pathlib import Path
@@ -219,6 +222,28 @@ def test_a_stated_value_type_reads_dicts_with_decimals_and_nulls():
 def test_a_value_that_no_dataset_can_hold_is_refused():
     with pytest.raises(PluginError, match="a dataset cannot hold"):
         run_plugin(sink(lambda context, rows: context.save_as_dataset(rows.map(lambda r: (1, {1})), "x")), READINGS)
+
+
+def test_a_value_with_a_key_that_its_stated_type_lacks_is_refused():
+    def save(context, rows):
+        pairs = rows.map(lambda r: (1, {"total": 1, "totl": 2}))
+        context.save_as_dataset(pairs, "x", value_type=Schema.parse("total long"))
+
+    with pytest.raises(HeadraceError, match="has the key 'totl'"):
+        run_plugin(sink(save), READINGS, real_spark=False)
+
+
+def test_the_flag_sends_rdd_plugins_to_spark(tmp_path):
+    (tmp_path / "test_flag.py").write_text(
+        "from pipeline_api.testing import run_plugin\n"
+        "from sample_plugins import WordCount\n"
+        "def test(): run_plugin(WordCount())"
+    )
+    # With no Java to find, an attempt to start Spark shows at once.
+    without_java = os.environ | {"JAVA_HOME": str(tmp_path), "HEADRACE_REAL_SPARK": ""}
+    command = [sys.executable, "-m", "pytest", "--real-spark"]
+    finished = subprocess.run(command, cwd=tmp_path, env=without_java, capture_output=True, text=True, check=False)
+    assert "HeadraceError: Spark needs Java 17" in finished.stdout
 
 
 def test_staged_files_are_returned_and_their_target_is_untouched(tmp_path):

@@ -1,9 +1,8 @@
 """How much faster do 100 examples run in process than on a warm Spark?
 
-Run it from the checkout: python tests/bench/property_tests.py [PLUGIN ...]
+Run it from the checkout: python tests/bench/property_tests.py
 """
 
-import sys
 import time
 
 from hypothesis import HealthCheck, given, settings
@@ -12,9 +11,8 @@ from hypothesis import strategies as st
 from pipeline_api.testing import assert_rows_equal, records, run_plugin
 from sample_plugins.orders import OrderCleaner, RawOrder
 from sample_plugins.sessions import PageView, Sessionizer
-from sample_plugins.words import Line, WordCount
 
-PLUGINS = [(OrderCleaner, RawOrder), (Sessionizer, PageView), (WordCount, Line)]
+PLUGINS = [(OrderCleaner, RawOrder), (Sessionizer, PageView)]
 EXAMPLES = 100
 WARM_UP_EXAMPLES = 20
 
@@ -49,14 +47,14 @@ def compare(plugin, record_type):
     slow, sparks = timed(outputs, plugin, examples, True)
     for first, second in zip(ours, sparks, strict=True):
         assert_rows_equal(first, second)
+    overall = (slow + generating) / (fast + generating)
     print(
         f"{plugin.name}: {len(examples)} examples take {fast:.2f} s in process and {slow:.1f} s on Spark: "
-        f"{slow / fast:.0f}x. With {generating:.2f} s to generate them: {(slow + generating) / (fast + generating):.0f}x.",
+        f"{slow / fast:.0f}x. With {generating:.2f} s to generate them: {overall:.0f}x.",
         flush=True,
     )
 
 
 if __name__ == "__main__":
     for plugin, record_type in PLUGINS:
-        if plugin.name in sys.argv[1:] or not sys.argv[1:]:
-            compare(plugin, record_type)
+        compare(plugin, record_type)
