@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import pickle
@@ -145,11 +146,13 @@ class Trial:
 def _fresh(plugin: Plugin) -> Plugin:
     """Copy a plugin without its pickling hooks, which are on trial, so that one run leaves nothing for the next."""
     fresh = object.__new__(type(plugin))
-    for name, value in vars(plugin).items():
-        try:
-            vars(fresh)[name] = copy.deepcopy(value)
-        except (TypeError, PluginError):
-            vars(fresh)[name] = value
+    state: Any = object.__getstate__(plugin)
+    # A class with slots has two dicts of state.
+    for attributes in state if isinstance(state, tuple) else [state]:
+        for name, value in (attributes or {}).items():
+            with contextlib.suppress(TypeError, PluginError):
+                value = copy.deepcopy(value)
+            object.__setattr__(fresh, name, value)
     return fresh
 
 

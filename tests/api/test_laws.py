@@ -136,6 +136,20 @@ def test_a_sink_that_adds_to_its_dataset_is_not_idempotent():
         check_plugin(Tally(), require="idempotent", datasets={"tally": {}})
 
 
+def test_state_on_the_plugin_does_not_carry_from_one_run_to_the_next():
+    @attrs.define
+    class Counting(SparkCompute[Reading, Reading]):
+        runs: list = attrs.Factory(list)
+
+        def transform(self, context, readings):
+            self.runs.append(context.run_id)
+            return readings.map(lambda _: Reading(len(self.runs)))
+
+    plugin = Counting()
+    check_plugin(plugin, max_examples=3)
+    assert plugin.runs == []
+
+
 def test_a_source_is_checked_without_input():
     class Dice(SparkSource[Reading]):
         def read(self, context):
