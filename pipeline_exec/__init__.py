@@ -1,0 +1,24 @@
+"""The executor. The names in `__all__` are the whole public API."""
+
+from typing import TYPE_CHECKING
+
+from pipeline_api.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from pipeline_exec.runtime.preview import Preview, preview_pipeline
+    from pipeline_exec.runtime.run import run_pipeline
+    from pipeline_exec.spec import InvalidPipeline
+    from pipeline_exec.store.report import RunReport
+
+__all__ = ["InvalidPipeline", "Preview", "RunReport", "preview_pipeline", "run_pipeline"]
+
+if not TYPE_CHECKING:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "runtime.preview": "Preview preview_pipeline",
+            "runtime.run": "run_pipeline",
+            "spec": "InvalidPipeline",
+            "store.report": "RunReport",
+        },
+    )

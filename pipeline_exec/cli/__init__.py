@@ -1,0 +1,42 @@
+"""The `headrace` command. Its exit status is 0 on success, 1 if a run failed, and 2 if the call is invalid."""
+
+from typing import Any
+
+import click
+
+from pipeline_api.errors import HeadraceError
+from pipeline_exec.cli import catalogue, datasets, drawing, history, new, previewing, running
+from pipeline_exec.cli.terminal import complain
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except HeadraceError as error:
+            complain(str(error))
+            context.exit(2)
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="headrace")
+def main() -> None:
+    """Typed pipelines for PySpark. Start with `headrace demo`."""
+
+
+for _command in (
+    running.demo,
+    new.new,
+    running.validate,
+    drawing.graph,
+    previewing.preview,
+    running.run,
+    history.runs,
+    history.logs,
+    datasets.datasets,
+    catalogue.plugins,
+):
+    main.add_command(_command)

@@ -1,0 +1,3 @@
+from pipeline_exec.cli import main
+
+main(prog_name="headrace")

@@ -1,0 +1,68 @@
+"""`preview`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pipeline_api.values import to_json
+from pipeline_exec.cli.options import pipeline_options
+from pipeline_exec.cli.running import quieten_py4j
+from pipeline_exec.cli.summary import from_here, show_rejects
+from pipeline_exec.cli.terminal import complain, say, shortened, show, styled, table
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from pipeline_exec.runtime.preview import Rows
+
+
+@click.command()
+@pipeline_options
+@click.option(
+    "--rows", type=click.IntRange(1), default=5, show_default=True, help="How many rows to show of each stage."
+)
+@click.option(
+    "--sample", type=click.IntRange(1), default=1000, show_default=True, help="How many to read of each source."
+)
+def preview(pipeline: str, plugins: Sequence[str], arguments: Mapping[str, str], rows: int, sample: int) -> None:
+    """Show each stage's first rows, schema and rejects. No sink or action runs."""
+    from pipeline_exec.runtime.preview import preview_pipeline
+
+    quieten_py4j()
+    result = preview_pipeline(pipeline, plugins=plugins, arguments=arguments, sample=sample, keep=rows)
+    for name, stage in result.report.stages.items():
+        for port, output in result.outputs.get(name, {}).items():
+            count = stage.ports.get(port, 0) if port else stage.records_out - sum(stage.ports.values())
+            size = f": {count:,} row{'s' * (count != 1)}" if result.report.succeeded else ""
+            say(f"{name}{f'.{port}' if port else ''} ({stage.plugin}){size}", "bold cyan")
+            _show_rows(output)
+        if name in result.outputs or stage.rejects:
+            show_rejects(name, stage, rows)
+            say()
+    if result.report.failure:
+        complain(from_here(str(result.report.failure)))
+        raise SystemExit(1)
+    say(f"From at most {sample:,} rows of each source. No sink or action ran, and nothing was written.", "dim")
+
+
+def _show_rows(output: Rows) -> None:
+    if output.schema is None:
+        for row in output.rows:
+            say(shortened(repr(row), 200))
+        return
+    types = [styled(shortened(str(field.type) + "?" * field.type.nullable, 40), "dim") for field in output.schema]
+    show(
+        table(
+            output.schema.names, [types, *([_cell(row[name]) for name in output.schema.names] for row in output.rows)]
+        )
+    )
+
+
+def _cell(value: Any) -> Text:
+    if value is None:
+        return styled("null", "dim italic")
+    text = value if isinstance(value, str) else to_json(value).strip('"')
+    return styled(shortened(text, 60) or '""')

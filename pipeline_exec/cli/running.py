@@ -1,0 +1,128 @@
+"""`validate`, `run` and `demo`."""
+
+import contextlib
+import json
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import attrs
+import click
+
+from pipeline_api.errors import HeadraceError, suggest
+from pipeline_exec.cli.options import pairs, pipeline_options
+from pipeline_exec.cli.progress import live_progress
+from pipeline_exec.cli.summary import show_report
+from pipeline_exec.cli.terminal import complain, say, show, table
+from pipeline_exec.planning.plan import plan_pipeline
+from pipeline_exec.spec import InvalidPipeline
+from pipeline_exec.store.home import FORMAT_VERSION
+
+DEMO_FOLDER = Path("headrace-demo")
+
+
+@click.command()
+@pipeline_options
+def validate(pipeline: str, plugins: Sequence[str], arguments: Mapping[str, str]) -> None:
+    """Report every fault of a pipeline, without Spark."""
+    plan = plan_pipeline(pipeline, plugins, arguments)
+    count = len(plan.stages)
+    say(f"{plan.spec.name}: valid, with {count} stage{'s' * (count != 1)}.", "green")
+    if deferred := list(plan.left_for_run_time()):
+        say("\n  ".join(["Left for run time:", *deferred]))
+
+
+@click.command()
+@pipeline_options
+@click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write the report here, as JSON.")
+@click.option("--master", metavar="URL", help="The Spark master. By default Spark runs here, on all cores.")
+@click.option(
+    "--conf", multiple=True, callback=pairs, metavar="KEY=VALUE", help="A Spark setting. It beats all others."
+)
+@click.option("--name", help="The name under which history and positions are kept, in place of the file's.")
+@click.option("--traceback", "with_traceback", is_flag=True, help="On failure, also print the whole traceback.")
+def run(
+    pipeline: str,
+    plugins: Sequence[str] = (),
+    arguments: Mapping[str, str] | None = None,
+    report: Path | None = None,
+    master: str | None = None,
+    conf: Mapping[str, str] | None = None,
+    name: str | None = None,
+    with_traceback: bool = False,
+) -> None:
+    """Check a pipeline, and run it."""
+    # Written first, so that a path that cannot be written stops the run, and no stale report outlives a crash.
+    _write_report(report, {"run_id": None, "status": "RUNNING", "stages": {}})
+    try:
+        plan = plan_pipeline(pipeline, plugins, arguments, name=name, to_run=True)
+    except InvalidPipeline as invalid:
+        faults = list(map(attrs.asdict, invalid.faults))
+        _write_report(report, {"run_id": None, "status": "FAILED", "stages": {}, "faults": faults})
+        raise
+    from pipeline_exec.runtime.run import Run
+
+    quieten_py4j()
+    job = Run(plan, {**(conf or {}), **({"spark.master": master} if master else {})})
+    with live_progress(job):
+        outcome = job.execute()
+    show_report(outcome, rejects=0 if outcome.succeeded else 3)
+    if with_traceback and job.record.traceback:
+        complain(job.record.traceback)
+    _write_report(report, outcome.to_json())
+    if not outcome.succeeded:
+        raise SystemExit(1)
+
+
+def quieten_py4j() -> None:
+    """Py4J logs each interrupted call to the root logger, which would print its traceback."""
+    if not logging.root.handlers:
+        logging.root.addHandler(logging.NullHandler())
+
+
+def _write_report(path: Path | None, document: Mapping[str, Any]) -> None:
+    if path:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps({"version": FORMAT_VERSION, **document}, indent=2) + "\n")
+        except OSError as error:
+            raise HeadraceError(
+                f"the report {path} cannot be written: {error.strerror}", "Choose another path."
+            ) from None
+
+
+@click.command()
+@click.argument("name", default="orders")
+@click.option("--list", "only_list", is_flag=True, help="List the sample pipelines.")
+@click.pass_context
+def demo(context: click.Context, name: str, only_list: bool) -> None:
+    """Copy the sample pipelines to ./headrace-demo, and run one."""
+    samples = Path(str(files("sample_plugins")))
+    pipelines = {path.stem: path for path in sorted(samples.glob("pipelines/*.json"))}
+    if only_list:
+        show(
+            table(
+                ("Sample", "What it does"),
+                ((key, json.loads(path.read_bytes())["description"]) for key, path in pipelines.items()),
+            )
+        )
+        return
+    if name not in pipelines:
+        raise HeadraceError(f'there is no sample "{name}"', suggest(name, pipelines, "samples"))
+    try:
+        for sample in (*pipelines.values(), *samples.glob("data/*")):
+            # A copy that exists may hold the user's experiments.
+            if not (copy := DEMO_FOLDER / sample.relative_to(samples)).exists():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(sample, copy)
+    except OSError as error:
+        raise HeadraceError(
+            f"./{DEMO_FOLDER} cannot be written: {error.strerror}", "Run this in another folder."
+        ) from None
+    say(f"cd {DEMO_FOLDER} && headrace run pipelines/{name}.json\n", "bold")
+    with contextlib.chdir(DEMO_FOLDER):
+        context.invoke(run, pipeline=f"pipelines/{name}.json", arguments={}, conf={})
+    say("\nNext: `headrace runs last` shows the rejected rows, and `headrace new NAME` starts a plugin of your own.")

@@ -1,0 +1,76 @@
+"""A run's report, for people."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from pipeline_exec.cli.terminal import complain, say, shortened, show, styled, table
+from pipeline_exec.store.report import RunReport, StageReport, Status
+
+if TYPE_CHECKING:
+    from rich.table import Table
+    from rich.text import Text
+
+_STYLES = {Status.COMPLETED: "green", Status.FAILED: "red", Status.KILLED: "red", Status.RUNNING: "cyan"}
+_NUMBERS = ("In", "Out", "Rejected", "Seconds")
+
+
+def status_text(status: Status) -> Text:
+    return styled(status, _STYLES.get(status, "dim"))
+
+
+def from_here(text: str) -> str:
+    """Shorten the paths under the working folder."""
+    folder = os.getcwd()
+    return text if folder == os.sep else text.replace(folder + os.sep, "")
+
+
+def stage_table(report: RunReport) -> Table:
+    rows = ((name, stage.plugin, status_text(stage.status), *_numbers(stage)) for name, stage in report.stages.items())
+    return table(("Stage", "Plugin", "Status", *_NUMBERS), rows, _NUMBERS)
+
+
+def _numbers(stage: StageReport) -> list[str]:
+    if stage.status in (Status.PENDING, Status.SKIPPED):
+        return [""] * len(_NUMBERS)
+    counts = (stage.records_in, stage.records_out, stage.records_error)
+    # Counts of a phase that did not complete are partial, and would mislead.
+    shown = stage.handles_rows and stage.status is Status.COMPLETED
+    return [*(f"{count:,}" if shown else "" for count in counts), f"{stage.seconds:.1f}"]
+
+
+def show_rejects(name: str, stage: StageReport, most: int) -> None:
+    if stage.rejects:
+        rejects = stage.rejects[:most]
+        say(
+            f"\nRejected by {name}" + (f" (the first {len(rejects)}):" if stage.records_error > len(rejects) else ":"),
+            "bold",
+        )
+        for reject in rejects:
+            say(f"  {from_here(reject.place) + ': ' if reject.place else ''}{reject.message}")
+            say(f"    {shortened(reject.record, 200)}", "dim")
+
+
+def show_report(report: RunReport, rejects: int) -> None:
+    show(stage_table(report))
+    for name, stage in report.stages.items():
+        for kind, counts in (("ports", stage.ports), ("metrics", stage.metrics)):
+            if counts:
+                say(f"{name} {kind}: " + ", ".join(f"{key} {count:,}" for key, count in counts.items()), "dim")
+    for name, stage in report.stages.items():
+        if rejects:
+            show_rejects(name, stage, rejects)
+    say()
+    for warning in report.warnings:
+        say(f"Warning: {from_here(warning)}", "yellow")
+    published = from_here(", ".join(report.published))
+    if report.succeeded:
+        say(f"Published: {published}" if published else "Nothing was published.")
+    elif report.failure:
+        complain(from_here(str(report.failure)))
+        if published:
+            say(f"Published before that, and kept: {published}")
+        elif not report.unfinished_commit and report.failure.message != "the process died":
+            say("Nothing was published.")
+    say(f"{report.pipeline}: {report.status} in {report.seconds:.1f} s (run {report.run_id})", _STYLES[report.status])

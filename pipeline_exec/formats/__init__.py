@@ -1,0 +1,25 @@
+"""Pipeline files, translated into a `PipelineSpec`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pipeline_api.errors import Fault, HeadraceError
+from pipeline_exec.formats import cdap
+from pipeline_exec.formats.json_text import check_nesting, read_json_file
+from pipeline_exec.spec import InvalidPipeline, PipelineSpec
+
+PipelineSource = str | os.PathLike[str] | Mapping[str, Any] | PipelineSpec
+
+
+def load_pipeline(source: PipelineSource) -> PipelineSpec:
+    """Load a file, or a document that is already parsed. Raises `InvalidPipeline`."""
+    if isinstance(source, PipelineSpec):
+        return source
+    place = "pipeline" if isinstance(source, Mapping) else os.fspath(source)
+    try:
+        document = check_nesting(source) if isinstance(source, Mapping) else read_json_file(Path(place))
+        return cdap.translate(document, default_name=Path(place).stem)
+    except HeadraceError as error:
+        raise InvalidPipeline(place, [Fault(error.message, error.remedy)]) from None

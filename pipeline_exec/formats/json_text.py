@@ -1,0 +1,77 @@
+"""Strict JSON, within limits."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from pipeline_api.errors import HeadraceError
+
+MAX_BYTES = 32 * 2**20
+MAX_NESTING = 128
+
+
+def read_json_file(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise HeadraceError(f"the file cannot be read: {error.strerror}", "Name a pipeline's JSON file.") from None
+    if len(content) > MAX_BYTES:
+        raise HeadraceError(f"the file is larger than the limit of {MAX_BYTES // 2**20} MiB", "Split the pipeline.")
+    return parse_json(content)
+
+
+def parse_json(content: bytes | str) -> Any:
+    try:
+        return check_nesting(json.loads(content, parse_float=Decimal, object_pairs_hook=_without_repeats))
+    except json.JSONDecodeError as error:
+        raise HeadraceError(
+            f"line {error.lineno}, column {error.colno} is not valid JSON: {error.msg.removesuffix(' at')}",
+            _syntax_remedy(error),
+        ) from None
+    except UnicodeDecodeError as error:
+        raise HeadraceError(f"byte {error.start} is not UTF-8", "Save the file as UTF-8.") from None
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError:
+        raise HeadraceError("a number has thousands of digits", "Put it in quotes.") from None
+
+
+def _syntax_remedy(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not error.doc.strip():
+        return "The file is empty."
+    if after.startswith(("//", "/*", "#")):
+        return "Remove the comment; JSON has none."
+    if "trailing comma" in error.msg or (before.endswith(",") and after.startswith(("]", "}"))):
+        return "Remove the comma after the last item."
+    if after.startswith(tuple("'“”‘’")):
+        return 'Use straight double quotes (").'
+    if "escape" in error.msg:
+        return "Write each backslash twice."
+    return "Look for a missing comma, quote or bracket there or just before."
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise HeadraceError(f'one object has the key "{key}" twice', "Keep one of the two.")
+    return found
+
+
+def check_nesting(document: Any) -> Any:
+    level = [document]
+    for _ in range(MAX_NESTING):
+        containers = (node for node in level if isinstance(node, Mapping | list))
+        level = [child for node in containers for child in (node.values() if isinstance(node, Mapping) else node)]
+        if not level:
+            return document
+    raise _too_deep()
+
+
+def _too_deep() -> HeadraceError:
+    return HeadraceError(f"the JSON nests deeper than the limit of {MAX_NESTING} levels", "Flatten it.")

@@ -1,0 +1,113 @@
+"""Describing a plugin from its class: its types, and its properties with the docstrings under them."""
+
+import ast
+import enum
+import inspect
+import itertools
+import json
+import textwrap
+from collections.abc import Iterator
+from typing import Any, Literal, get_args, get_origin
+
+import attrs
+
+from pipeline_api.hosting.config import Property, properties_of
+from pipeline_api.hosting.properties import as_text
+from pipeline_api.hosting.shapes import Shape
+from pipeline_api.hosting.signature import signature_of
+from pipeline_api.plugins import Plugin
+from pipeline_api.schema.annotations import enum_symbols, is_record_class, type_name, unwrap
+
+_TYPE_NAMES = (
+    {"str": "text", "int": "integer", "float": "number", "Decimal": "number", "bool": "boolean"}
+    | {
+        "timedelta": "duration",
+        "DatePattern": "date pattern",
+        "dict": "pairs",
+        "Mapping": "pairs",
+    }
+    | dict.fromkeys(("tuple", "Sequence", "set", "frozenset"), "list")
+)
+
+
+@attrs.frozen
+class PropertyInfo:
+    name: str
+    type: str
+    default: str
+    """Empty if it has none, and "required" if it must be given."""
+    meaning: str
+
+
+@attrs.frozen
+class PluginInfo:
+    name: str
+    types: tuple[str, ...]
+    takes: Shape | None
+    gives: Shape | None
+    description: str
+    properties: list[PropertyInfo]
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.description.split("\n\n")[0].split())
+
+
+def describe(cls: type[Plugin]) -> PluginInfo:
+    signature = signature_of(cls)
+    config = getattr(cls, "Config", None)
+    meanings = dict(_attribute_docstrings(config)) if config else {}
+    return PluginInfo(
+        cls.name,
+        signature.types,
+        Shape.of(signature.takes) if signature.role in ("compute", "sink") else None,
+        Shape.of(signature.gives) if signature.role in ("source", "compute") else None,
+        inspect.cleandoc(cls.__doc__ or ""),
+        [
+            PropertyInfo(
+                known.name, _type_text(known.hint), _default_text(known), meanings.get(known.attribute.name, "")
+            )
+            for known in (properties_of(config) if config else ())
+        ],
+    )
+
+
+def _attribute_docstrings(config: type) -> Iterator[tuple[str, str]]:
+    for cls in reversed(config.__mro__[:-1]):
+        try:
+            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(cls))).body
+        except (OSError, TypeError, SyntaxError):
+            continue
+        for statement, following in itertools.pairwise(getattr(definition, "body", ())):
+            match statement, following:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    yield name, " ".join(text.split())
+
+
+def _type_text(annotation: Any) -> str:
+    hint = unwrap(annotation)[0]
+    if get_origin(hint) is Literal:
+        return ", ".join(map(as_text, get_args(hint)))
+    if isinstance(hint, type) and issubclass(hint, enum.Enum):
+        return ", ".join(enum_symbols(hint).values())
+    name = type_name(get_origin(hint) or hint)
+    if is_record_class(hint) and name not in ("Schema", "DatePattern"):
+        return "object"
+    return _TYPE_NAMES.get(name, name.lower())
+
+
+def _default_text(known: Property) -> str:
+    if known.required:
+        return "required"
+    default = known.attribute.default() if known.attribute.default else None
+    if isinstance(default, enum.Enum):
+        return enum_symbols(type(default))[default]
+    if default is None or (isinstance(default, str | list | tuple | dict | frozenset) and not default):
+        return ""
+    if isinstance(default, str):
+        return default if default.isalnum() else json.dumps(default)
+    return (
+        ",".join(map(as_text, default))
+        if isinstance(default, list | tuple)
+        else as_text(getattr(default, "text", default))
+    )

@@ -1,0 +1,163 @@
+"""Importing the code that `--plugins` names, and gathering it for the executors."""
+
+import ast
+import importlib
+import sys
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from types import ModuleType
+
+import attrs
+
+from pipeline_api.errors import HeadraceError
+from pipeline_api.hosting.tracebacks import one_line
+
+MAX_BYTES = 256 * 2**20
+
+_NOT_PLUGINS = ("setup", "conftest", "tests", "test", "__main__", "noxfile")
+_KINDS = "Name a .py file, a package folder or a pure-Python wheel."
+
+# What this process has imported on behalf of pipelines, by top-level name, so that a later run gets fresh code.
+_imported: dict[str, tuple[Path, dict[str, bytes]]] = {}
+
+
+@attrs.frozen
+class PluginCode:
+    modules: list[ModuleType]
+    """Where to look for plugin classes."""
+    files: dict[str, dict[str, bytes]]
+    """For each top-level module or package, its files by their path in an archive."""
+
+
+def load_code(given: Path) -> PluginCode:
+    path = given.expanduser().resolve()
+    if not path.exists():
+        raise HeadraceError(f"the plugins {given} do not exist", _KINDS)
+    if path.suffix == ".whl":
+        root, files = path, _wheel_files(path)
+        names = list(_module_names(files))
+    elif path.is_dir() or path.suffix == ".py":
+        root, wanted = _root_and_contents(path)
+        files = _with_siblings(root, wanted)
+        inside = {str(file.relative_to(root)) for item in wanted for file in _files_under(item)}
+        names = list(_module_names({top: {f: b"" for f in group if f in inside} for top, group in files.items()}))
+    else:
+        raise HeadraceError(f"{given} cannot hold plugins", _KINDS)
+    _make_importable(root, files)
+    return PluginCode([_import(name, given) for name in names], files)
+
+
+def _root_and_contents(path: Path) -> tuple[Path, list[Path]]:
+    """Return the folder that imports start from, and the modules and packages to search."""
+    if path.is_dir() and not _is_package(path):
+        root = path / "src" if (path / "src").is_dir() else path
+        found = (item for item in sorted(root.iterdir()) if item.suffix == ".py" or _is_package(item))
+        return root, [item for item in found if _may_hold_plugins(item.stem)]
+    root = path.parent
+    while _is_package(root):
+        root = root.parent
+    return root, [path]
+
+
+def _is_package(path: Path) -> bool:
+    return (path / "__init__.py").is_file()
+
+
+def _may_hold_plugins(name: str) -> bool:
+    return name not in _NOT_PLUGINS and not name.startswith("test_")
+
+
+def _files_under(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    files = (file for file in sorted(path.rglob("*")) if file.is_file())
+    return [f for f in files if not any(part.startswith((".", "__pycache__")) for part in f.relative_to(path).parts)]
+
+
+def _with_siblings(root: Path, wanted: list[Path]) -> dict[str, dict[str, bytes]]:
+    """Read the top-level modules that hold `wanted`, and those beside them that they import."""
+    files: dict[str, dict[str, bytes]] = {}
+    pending = [item.relative_to(root).parts[0].removesuffix(".py") for item in wanted]
+    size = 0
+    while pending:
+        name = pending.pop()
+        top = root / name if _is_package(root / name) else root / f"{name}.py"
+        if name in files or not top.exists() or name in ("pipeline_api", "pipeline_exec"):
+            continue
+        paths = _files_under(top)
+        _check_size(size := size + sum(path.stat().st_size for path in paths), top)
+        files[name] = {str(path.relative_to(root)): path.read_bytes() for path in paths}
+        pending += [top for file, text in files[name].items() if file.endswith(".py") for top in _imports(text)]
+    return files
+
+
+def _imports(source: bytes) -> Iterator[str]:
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):
+        return  # Importing it reports that, with the line.
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def _wheel_files(path: Path) -> dict[str, dict[str, bytes]]:
+    if not path.name.endswith("-none-any.whl"):
+        raise HeadraceError(f"{path.name} is not a pure-Python wheel", "Install it here and on every executor.")
+    files: dict[str, dict[str, bytes]] = {}
+    try:
+        with zipfile.ZipFile(path) as wheel:
+            _check_size(sum(entry.file_size for entry in wheel.infolist()), path)
+            for entry in wheel.infolist():
+                top = entry.filename.partition("/")[0].removesuffix(".py")
+                if top.isidentifier() and not entry.is_dir():
+                    files.setdefault(top, {})[entry.filename] = wheel.read(entry)
+    except zipfile.BadZipFile:
+        raise HeadraceError(f"{path.name} is damaged", "Build the wheel again.") from None
+    return files
+
+
+def _check_size(size: int, path: Path) -> None:
+    if size > MAX_BYTES:
+        raise HeadraceError(f"{path} is past the limit of {MAX_BYTES // 2**20} MiB", "Keep data out of the package.")
+
+
+def _module_names(files: dict[str, dict[str, bytes]]) -> Iterator[str]:
+    for group in files.values():
+        for file in group:
+            parts = PurePosixPath(file).with_suffix("").parts
+            if file.endswith(".py") and (len(group) == 1 or all(map(_may_hold_plugins, parts[1:]))):
+                yield ".".join(parts).removesuffix(".__init__")
+
+
+def _make_importable(root: Path, files: dict[str, dict[str, bytes]]) -> None:
+    stale = any(name in _imported and _imported[name] != (root, group) for name, group in files.items())
+    for name, group in files.items():
+        if name not in _imported:
+            _refuse_shadowing(name, root)
+        elif stale:
+            for module in [module for module in sys.modules if module.partition(".")[0] == name]:
+                del sys.modules[module]
+        _imported[name] = root, group
+    if str(root) in sys.path:
+        sys.path.remove(str(root))
+    sys.path.insert(0, str(root))
+    importlib.invalidate_caches()
+
+
+def _refuse_shadowing(name: str, root: Path) -> None:
+    if "." in name:
+        raise HeadraceError(f'Python cannot import "{name}"', "Rename it without the dot.")
+    origin = getattr(sys.modules.get(name), "__file__", None)
+    if name in sys.stdlib_module_names or (origin and not Path(origin).resolve().is_relative_to(root)):
+        raise HeadraceError(f'"{name}" in {root} has the name of a module that is in use', "Rename it.")
+
+
+def _import(name: str, given: Path) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        raise HeadraceError(f"importing {given} raised {one_line(error)}", "Correct the plugin's code.") from None

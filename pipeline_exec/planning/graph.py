@@ -1,0 +1,176 @@
+"""The shape of a pipeline: who feeds whom, in what order, and the rules of connection."""
+
+import graphlib
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+import attrs
+
+from pipeline_api.errors import Fault, suggest
+from pipeline_api.hosting.signature import ROLES, Role
+from pipeline_api.records import ERROR_PORT
+from pipeline_exec.spec import Connection, PipelineSpec, StageSpec
+
+MAX_STAGES = 2000
+MAX_CONNECTIONS = 20_000
+
+
+@attrs.frozen
+class Output:
+    """Where rows come from: a port of a stage, or `ERROR_PORT` for its rejects."""
+
+    stage: str
+    port: str | None
+
+
+class Graph:
+    """Holds the well-formed part of a pipeline; `faults` lists the rest."""
+
+    def __init__(self, spec: PipelineSpec) -> None:
+        self.stages = {stage.name: stage for stage in spec.stages}
+        self.incoming: dict[str, list[Connection]] = {name: [] for name in self.stages}
+        self.outgoing: dict[str, list[Connection]] = {name: [] for name in self.stages}
+        self.faults = list(_name_faults(spec))
+        self._half_connected: set[str] = set()
+        for connection in spec.connections:
+            self._connect(connection)
+        self.order = self._sorted()
+        """Each stage after all that feed it; otherwise as in the file."""
+        self.inputs: dict[str, dict[str, Output]] = {}
+        """For each stage, the outputs whose rows reach it, also through conditions, by input name."""
+        self._consumers: dict[str, defaultdict[str | None, list[str]]] = {
+            name: defaultdict(list) for name in self.stages
+        }
+        for name in self.order:
+            self._trace_rows(name)
+            self.faults += self._stage_faults(name)
+
+    def role(self, name: str) -> Role:
+        type_ = self.stages[name].type
+        guess: Role = "source" if not self.incoming[name] else "compute" if self.outgoing[name] else "sink"
+        return ROLES.get(type_, guess)
+
+    def ports_of(self, name: str) -> list[str | None]:
+        """The ports that some stage takes rows from, `ERROR_PORT` included."""
+        return list(self._consumers.get(name, ()))
+
+    def consumers(self, name: str, port: str | None) -> list[str]:
+        return self._consumers[name].get(port, [])
+
+    def is_condition(self, name: str) -> bool:
+        return self.stages[name].type == "condition"
+
+    def collects_errors(self, name: str) -> bool:
+        return self.stages[name].type == "errortransform"
+
+    def _connect(self, connection: Connection) -> None:
+        ends = (connection.source, connection.target)
+        if unknown := [name for name in ends if name not in self.stages]:
+            self._half_connected |= set(ends)
+            for name in unknown:
+                remedy = suggest(name, self.stages, "stages")
+                self._half_connected |= {stage for stage in self.stages if f'mean "{stage}"' in remedy}
+                self.faults.append(Fault(f'there is no stage "{name}"', remedy, " -> ".join(ends)))
+        else:
+            self.outgoing[connection.source].append(connection)
+            self.incoming[connection.target].append(connection)
+
+    def _sorted(self) -> list[str]:
+        while True:
+            sorter = graphlib.TopologicalSorter({n: [c.source for c in edges] for n, edges in self.incoming.items()})
+            try:
+                sorter.prepare()
+                break
+            except graphlib.CycleError as error:
+                self._cut(error.args[1])
+        place = {name: index for index, name in enumerate(self.stages)}
+        order: list[str] = []
+        ready: list[tuple[int, str]] = []
+        while sorter.is_active():
+            for name in sorter.get_ready():
+                heapq.heappush(ready, (place[name], name))
+            order.append(heapq.heappop(ready)[1])
+            sorter.done(order[-1])
+        return order
+
+    def _cut(self, cycle: list[str]) -> None:
+        """Report a cycle and take it out, so that the other checks can go on."""
+        self.faults.append(Fault("these stages form a cycle", "Remove one of the connections.", " -> ".join(cycle)))
+        members = set(cycle)
+        self._half_connected |= members
+        for name in members:
+            self.incoming[name] = [c for c in self.incoming[name] if c.source not in members]
+            self.outgoing[name] = [c for c in self.outgoing[name] if c.target not in members]
+
+    def _trace_rows(self, name: str) -> None:
+        outputs: list[Output] = []
+        if self.role(name) in ("compute", "sink") or self.is_condition(name):
+            for connection in self.incoming[name]:
+                source = connection.source
+                if self.is_condition(source):
+                    outputs += self.inputs[source].values()
+                elif self.collects_errors(name) and self.role(source) != "control":
+                    outputs.append(Output(source, ERROR_PORT))
+                elif self.role(source) in ("source", "compute"):
+                    outputs.append(Output(source, None if connection.port == ERROR_PORT else connection.port))
+        outputs = list(dict.fromkeys(outputs))
+        repeats = Counter(output.stage for output in outputs)
+        self.inputs[name] = {f"{o.stage}.{o.port}" if repeats[o.stage] > 1 and o.port else o.stage: o for o in outputs}
+        if not self.is_condition(name):
+            for output in outputs:
+                self._consumers[output.stage][output.port].append(name)
+
+    def _stage_faults(self, name: str) -> Iterator[Fault]:
+        role, outgoing = self.role(name), self.outgoing[name]
+        if self.stages[name].type == "postaction":
+            yield Fault("a postaction cannot be a stage", 'Move it to "postActions", or make it an action.', name)
+        if name not in self._half_connected:
+            if role in ("compute", "sink") and not (self.inputs[name] or self._follows_sink(name)):
+                yield Fault("no rows reach this stage", "Connect a source or a transform to it.", name)
+            if (role in ("source", "compute") or self.is_condition(name)) and not outgoing:
+                yield Fault("nothing follows this stage", "Connect it to another stage, or remove it.", name)
+        for connection in outgoing:
+            if fault := self._connection_fault(connection):
+                yield Fault(*fault, f"{connection.source} -> {connection.target}")
+
+    def _follows_sink(self, name: str) -> bool:
+        return any(self.role(connection.source) == "sink" for connection in self.incoming[name])
+
+    def _connection_fault(self, connection: Connection) -> tuple[str, str] | None:
+        giver, taker = self.role(connection.source), self.role(connection.target)
+        to_collector = self.collects_errors(connection.target)
+        if self.is_condition(connection.source) and connection.branch is None:
+            return "the connection leaves a condition but names no branch", 'Add "condition": true or false.'
+        if connection.branch is not None and not self.is_condition(connection.source):
+            return "the connection names a branch but leaves no condition", 'Remove its "condition".'
+        if to_collector and self.is_condition(connection.source):
+            return "a condition rejects no rows", "Connect the stage whose rejects you want."
+        if taker == "source" and giver != "control":
+            return "a source takes no input", 'To run it later, give it a "phase".'
+        if giver == "sink" and taker != "control" and not to_collector:
+            return "a sink gives no rows", "Connect the stage before the sink instead."
+        if connection.port == ERROR_PORT and not to_collector:
+            return "rejected rows go only to an errortransform", "Put an ErrorCollector between the two."
+        if connection.port not in (None, ERROR_PORT) and (to_collector or giver in ("sink", "control")):
+            return f'the port "{connection.port}" has no meaning on this connection', 'Remove its "port".'
+        return None
+
+
+def size_faults(spec: PipelineSpec) -> Iterator[Fault]:
+    sizes: Mapping[str, tuple[int, int]] = {
+        "stages": (len(spec.stages) + len(spec.post_actions), MAX_STAGES),
+        "connections": (len(spec.connections), MAX_CONNECTIONS),
+    }
+    for noun, (count, limit) in sizes.items():
+        if count > limit:
+            yield Fault(f"there are {count:,} {noun}, past the limit of {limit:,}", "Split the pipeline.")
+
+
+def _name_faults(spec: PipelineSpec) -> Iterator[Fault]:
+    stages: tuple[StageSpec, ...] = spec.stages + spec.post_actions
+    if not spec.stages:
+        yield Fault("the pipeline has no stages", 'List them in "stages".')
+    for name, count in Counter(stage.name for stage in stages).items():
+        if count > 1:
+            yield Fault(f"{count} stages have this name", "Give each its own.", name)

@@ -1,0 +1,135 @@
+"""`${argument}` and `${function(...)}` in properties."""
+
+import datetime as dt
+import re
+import zoneinfo
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from pipeline_api.dates import DatePattern
+from pipeline_api.errors import HeadraceError, brief, suggest
+from pipeline_api.hosting.properties import parse_duration
+from pipeline_exec.planning.secrets import Secrets, variable_for
+
+MAX_DEPTH = 10
+MAX_LENGTH = 32 * 2**20
+LOGICAL_START_TIME = "logical.start.time"
+
+_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+_MILLISECOND = dt.timedelta(milliseconds=1)
+
+
+@attrs.frozen
+class Missing:
+    """A macro that has no value yet."""
+
+    macro: str
+    remedy: str
+
+
+def zone_named(name: str) -> zoneinfo.ZoneInfo:
+    try:
+        return zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        remedy = suggest(name, sorted(zoneinfo.available_timezones() - {"localtime"}))
+        raise HeadraceError(
+            f'"{name}" is not a time zone', remedy if remedy.endswith("?") else "Use a name such as Europe/Berlin."
+        ) from None
+
+
+def logical_start_time(arguments: Mapping[str, str], zone: dt.tzinfo) -> dt.datetime:
+    text = arguments.get(LOGICAL_START_TIME, "").strip()
+    try:
+        if re.fullmatch(r"-?[0-9]+", text):
+            return _EPOCH + int(text) * _MILLISECOND
+        moment = dt.datetime.fromisoformat(text) if text else dt.datetime.now(dt.UTC)
+        return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(dt.UTC)
+    except (ValueError, OverflowError):
+        raise HeadraceError(
+            f"the argument {LOGICAL_START_TIME} is {brief(text)}",
+            "Give epoch milliseconds, or a time such as 2025-03-31T00:00:00Z.",
+        ) from None
+
+
+class Expansion:
+    """Expands one value. Afterwards `missing` lists the macros that had no value; if any, the result is void."""
+
+    def __init__(self, arguments: Mapping[str, str], start: dt.datetime, zone: dt.tzinfo, secrets: Secrets) -> None:
+        self._arguments, self._start, self._zone, self._secrets = arguments, start, zone, secrets
+        self._expanded: dict[str, str | None] = {}
+        self.missing: list[Missing] = []
+
+    def expand(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self.expand(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.expand(item) for item in value]
+        return self._text(value, 0) if isinstance(value, str) else value
+
+    def _text(self, text: str, depth: int) -> str | None:
+        if "${" not in text:
+            return text
+        open_macros: list[list[str | None]] = [[]]
+        length = 0
+        for token in re.split(r"(\$\{|\})", text):
+            if token == "${":
+                open_macros.append([])
+                if depth + len(open_macros) > MAX_DEPTH + 1:
+                    raise HeadraceError(
+                        f"macros nest deeper than the limit of {MAX_DEPTH} levels",
+                        "Look for an argument that refers to itself.",
+                    )
+            elif token == "}" and len(open_macros) > 1:
+                body = _joined(open_macros.pop())
+                value = None if body is None else self._evaluate(body.strip(), depth + len(open_macros))
+                open_macros[-1].append(value)
+                if (length := length + len(value or "")) > MAX_LENGTH:
+                    raise HeadraceError(f"macros expand past the limit of {MAX_LENGTH // 2**20} MiB", "Use a file.")
+            else:
+                open_macros[-1].append(token)
+        if len(open_macros) > 1:
+            raise HeadraceError('a macro that starts with "${" is never closed', 'Add its "}".')
+        return _joined(open_macros[0])
+
+    def _evaluate(self, body: str, depth: int) -> str | None:
+        if not body:
+            raise HeadraceError("a macro is empty", "Name an argument, as in ${input}.")
+        if "(" in body:
+            return self._call(body)
+        if body not in self._expanded:
+            if body not in self._arguments:
+                self.missing.append(Missing(f"${{{body}}}", f"Pass --arg {body}=VALUE."))
+            self._expanded[body] = self._text(self._arguments[body], depth) if body in self._arguments else None
+        return self._expanded[body]
+
+    def _call(self, body: str) -> str | None:
+        name, _, rest = (part.strip() for part in body.partition("("))
+        if not rest.endswith(")"):
+            raise HeadraceError(f"the macro {name}( is never closed", 'Add its ")".')
+        parameters = [part.strip() for part in rest[:-1].split(",")] if rest[:-1].strip() else []
+        if name == "logicalStartTime" and len(parameters) <= 3:
+            return self._logical_start_time(*parameters)
+        if name == "secure" and len(parameters) == 1:
+            # A secret is never expanded again: "${" in a password is text.
+            if (secret := self._secrets.look_up(parameters[0])) is None:
+                self.missing.append(Missing(f"${{{body}}}", f"Set {variable_for(parameters[0])}."))
+            return secret
+        raise HeadraceError(
+            f"there is no macro function {name} with {len(parameters)} argument{'s' * (len(parameters) != 1)}",
+            "Use logicalStartTime([format[,offset[,zone]]]) or secure(name).",
+        )
+
+    def _logical_start_time(self, pattern: str = "", offset: str = "", zone: str = "") -> str:
+        try:
+            moment = self._start - parse_duration(offset or "0s")
+        except (ValueError, OverflowError):
+            raise HeadraceError(f'"{offset}" is not an offset', "Write it like 1d or 1d-4h+30m.") from None
+        if not pattern:
+            return str((moment - _EPOCH) // _MILLISECOND)
+        return DatePattern(pattern).format(moment.astimezone(zone_named(zone) if zone else self._zone))
+
+
+def _joined(parts: list[str | None]) -> str | None:
+    return None if None in parts else "".join(part or "" for part in parts)

@@ -1,0 +1,141 @@
+"""Checking a whole pipeline, and reporting every fault at once."""
+
+from __future__ import annotations
+
+import datetime as dt
+import functools
+from collections.abc import Iterable, Iterator, Mapping
+
+import attrs
+
+from pipeline_api.configurer import setting_text
+from pipeline_api.errors import Fault, HeadraceError
+from pipeline_api.plugins import Plugin
+from pipeline_exec.formats import PipelineSource, load_pipeline
+from pipeline_exec.planning.graph import Graph, size_faults
+from pipeline_exec.planning.macros import Expansion, logical_start_time, zone_named
+from pipeline_exec.planning.phases import schedule
+from pipeline_exec.planning.registry import PluginSource, Registry
+from pipeline_exec.planning.secrets import Secrets
+from pipeline_exec.planning.stage import Stage, build_stage
+from pipeline_exec.planning.wiring import Wiring
+from pipeline_exec.spec import InvalidPipeline, PipelineSpec, StageSpec
+
+
+def plan_pipeline(
+    source: PipelineSource,
+    plugins: Iterable[PluginSource] = (),
+    arguments: Mapping[str, object] | None = None,
+    *,
+    name: str | None = None,
+    to_run: bool = False,
+) -> Plan:
+    """Load and check a pipeline, or raise `InvalidPipeline`. With `to_run`, macros need their values."""
+    spec = load_pipeline(source)
+    if faults := list(size_faults(spec)):
+        raise InvalidPipeline(spec.name, faults)
+    texts = {key: setting_text(value) for key, value in (arguments or {}).items()}
+    plan = Plan(attrs.evolve(spec, name=name or spec.name), Registry(plugins), texts)
+    if faults := plan.faults + (list(plan.missing_faults()) if to_run else []):
+        raise InvalidPipeline(plan.spec.name, map(plan.secrets.mask_fault, faults))
+    return plan
+
+
+class Plan:
+    """A pipeline with its plugins found, its stages configured as far as they can be, and its steps in order."""
+
+    def __init__(self, spec: PipelineSpec, registry: Registry, arguments: Mapping[str, str]) -> None:
+        self.spec, self.registry, self.arguments = spec, registry, arguments
+        self.secrets = Secrets()
+        self.graph = Graph(spec)
+        self.faults = [*spec.faults, *registry.faults, *self.graph.faults]
+        self.zone: dt.tzinfo = dt.UTC
+        self.logical_start_time = dt.datetime.now(dt.UTC)
+        self._read_clock()
+
+        self.classes: dict[str, type[Plugin]] = {}
+        self.stages: dict[str, Stage] = {}
+        for stage_spec in (*(self.graph.stages[name] for name in self.graph.order), *spec.post_actions):
+            self._add(stage_spec)
+        self.wiring = Wiring(self.graph, self.classes)
+        for stage in self.stages.values():
+            self.faults += stage.faults + self.wiring.configure(stage)
+
+        phases = {name: stage.phase for name, stage in self.stages.items() if stage.phase is not None}
+        self.schedule = schedule(self.graph, phases)
+        self.faults += self.schedule.faults
+        self.spark_settings: dict[str, str] = {}
+        self._missing_in_settings: list[Fault] = []
+        self._expand_settings()
+        self.faults += self._setting_conflicts()
+
+    def _read_clock(self) -> None:
+        try:
+            self.zone = zone_named(self.spec.time_zone)
+        except HeadraceError as error:
+            self.faults.append(Fault(error.message, error.remedy, "timeZone"))
+        try:
+            self.logical_start_time = logical_start_time(self.arguments, self.zone)
+        except HeadraceError as error:
+            self.faults.append(Fault(error.message, error.remedy))
+
+    def _add(self, spec: StageSpec) -> None:
+        try:
+            if spec.name not in self.graph.stages and spec.type not in ("action", "postaction"):
+                raise HeadraceError(f"a {spec.type} cannot be a post-action", 'Use the type "postaction".')
+            self.classes[spec.name] = self.registry.find(spec.type, spec.plugin)
+            self.stages[spec.name] = self.build(spec, self.arguments)
+        except HeadraceError as error:
+            # A plugin may be missing only because its file did not load, which is reported already.
+            if not (self.registry.faults and error.message.startswith("there is no")):
+                self.faults.append(Fault(error.message, error.remedy, spec.name))
+
+    def build(self, spec: StageSpec, arguments: Mapping[str, str]) -> Stage:
+        """Make a new instance of a stage's plugin, with its macros expanded from `arguments`."""
+        if spec.name not in self.graph.stages:
+            spec = attrs.evolve(spec, type="postaction")
+        return build_stage(spec, self.classes[spec.name], functools.partial(self._expansion, arguments), self.secrets)
+
+    def _expansion(self, arguments: Mapping[str, str]) -> Expansion:
+        return Expansion(arguments, self.logical_start_time, self.zone, self.secrets)
+
+    def _expand_settings(self) -> None:
+        for key, text in self.spec.spark_settings.items():
+            macros = self._expansion(self.arguments)
+            try:
+                if (value := macros.expand(text)) is not None:
+                    self.spark_settings[key] = value
+            except HeadraceError as error:
+                self.faults.append(Fault(error.message, error.remedy, "properties", key))
+            self._missing_in_settings += [
+                Fault(f"{missing.macro} has no value", missing.remedy, "properties", key) for missing in macros.missing
+            ]
+
+    def _setting_conflicts(self) -> Iterator[Fault]:
+        chosen = {key: (value, "the pipeline") for key, value in self.spark_settings.items()}
+        for name, interface in self.wiring.interfaces.items():
+            for key, value in interface.configurer.pipeline_properties.items():
+                other_value, other = chosen.setdefault(key, (value, f'"{name}"'))
+                if other_value != value:
+                    yield Fault(f"it sets {key} to {value}, but {other} sets {other_value}", "Make them agree.", name)
+
+    def missing_faults(self) -> Iterator[Fault]:
+        """Report the macros with no value that no action could still set, and no condition could make needless."""
+        yield from self._missing_in_settings
+        post_actions = [[spec.name] for spec in self.spec.post_actions]
+        for step in (self.schedule.steps or [self.graph.order]) + post_actions:
+            stages = [self.stages[name] for name in step if name in self.stages]
+            for stage in stages:
+                yield from stage.missing_faults()
+            if any(stage.signature.role == "control" for stage in stages):
+                return
+
+    def left_for_run_time(self) -> Iterator[str]:
+        """Describe what could not be checked yet."""
+        for fault in self._missing_in_settings:
+            yield f"{fault.stage}.{fault.property}: {fault.message} yet"
+        for name, stage in self.stages.items():
+            for key, macros in stage.missing.items():
+                yield f"{name}.{key}: waits for {', '.join(missing.macro for missing in macros)}"
+            if any(shape.is_open for shape in self.wiring.interfaces[name].gives.values()):
+                yield f"{name}: its output's fields"

@@ -1,0 +1,125 @@
+"""Finding plugin classes by type and name."""
+
+import inspect
+import os
+from collections.abc import Iterable, Iterator
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+
+import attrs
+
+from pipeline_api.errors import Fault, HeadraceError, nearest, suggest
+from pipeline_api.hosting.signature import ROLES, is_plugin_class, signature_of
+from pipeline_api.hosting.tracebacks import one_line
+from pipeline_api.plugins import Plugin
+from pipeline_exec.planning.code import load_code
+
+PluginSource = str | os.PathLike[str] | type[Plugin] | ModuleType
+
+_GIVEN, _INSTALLED, _OURS = range(3)
+
+
+@attrs.frozen
+class Entry:
+    cls: type[Plugin]
+    origin: str
+    rank: int
+    """Of two plugins with one name and type, the lower rank wins."""
+
+
+class Registry:
+    """The plugins given to this call, then those of installed packages, then Headrace's own."""
+
+    def __init__(self, sources: Iterable[PluginSource] = ()) -> None:
+        self.entries: list[Entry] = []
+        self.files: dict[str, dict[str, bytes]] = {}
+        """The code to ship to executors, as in `PluginCode.files`."""
+        self.given_modules: set[str] = set()
+        """The modules of plugins that were given as objects, which executors may be unable to import."""
+        self.faults: list[Fault] = []
+        self.broken_packages: list[str] = []
+        for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
+            try:
+                self._add_given(source)
+            except HeadraceError as error:
+                self.faults.append(Fault(error.message, error.remedy))
+        self._add_installed()
+
+    def _add_given(self, source: PluginSource) -> None:
+        if isinstance(source, str | os.PathLike):
+            code = load_code(Path(source))
+            self.files |= code.files
+            classes = [cls for module in code.modules for cls in _classes_in(module)]
+        else:
+            classes = list(_classes_in(source))
+            self.given_modules |= {cls.__module__ for cls in classes}
+        if not classes:
+            raise HeadraceError(f"{source} holds no plugin", "Subclass one of pipeline_api's base classes there.")
+        self.entries += [Entry(cls, getattr(source, "__name__", str(source)), _GIVEN) for cls in classes]
+
+    def _add_installed(self) -> None:
+        for point in entry_points(group="headrace.plugins"):
+            package = point.dist.name if point.dist else point.module
+            try:
+                classes = list(_classes_in(point.load()))
+            except Exception as error:
+                self.broken_packages.append(f"The package {package} failed to load: {one_line(error)}")
+            else:
+                ours = package == "headrace"
+                origin = point.name if ours else package
+                self.entries += [Entry(cls, origin, _OURS if ours else _INSTALLED) for cls in classes]
+
+    def find(self, type_: str, name: str) -> type[Plugin]:
+        if not name:
+            raise HeadraceError("the stage names no plugin", 'Give it "plugin": {"type": ..., "name": ...}.')
+        named = sorted((entry for entry in self.entries if entry.cls.name == name), key=lambda entry: entry.rank)
+        fitting = [entry for entry in named if type_ in signature_of(entry.cls).types]
+        if not fitting:
+            raise self._not_found(type_, name, named)
+        best = fitting[0]
+        if rival := next((e for e in fitting if e.rank == best.rank and e.cls is not best.cls), None):
+            raise HeadraceError(
+                f'two plugins are called "{name}": one in {best.cls.__module__} and one in {rival.cls.__module__}',
+                "Give one of the classes another `name`.",
+            )
+        if inspect.isabstract(best.cls):
+            missing = ", ".join(sorted(best.cls.__abstractmethods__))
+            raise HeadraceError(f"the plugin {name} lacks {missing}", "Define that in its class.")
+        return best.cls
+
+    def _not_found(self, type_: str, name: str, named: list[Entry]) -> HeadraceError:
+        if named and (type_ not in ROLES or any(signature_of(e.cls).role == ROLES[type_] for e in named)):
+            types = " or ".join(dict.fromkeys(f'"{signature_of(entry.cls).types[0]}"' for entry in named))
+            return HeadraceError(f'the plugin {name} is not of type "{type_}"', f"Set its type to {types}.")
+        if type_ not in ROLES:
+            return HeadraceError(f'there is no plugin {name}, and no type "{type_}"', suggest(type_, ROLES, "types"))
+        kin = {entry.cls.name for entry in self.runnable() if signature_of(entry.cls).role == ROLES[type_]}
+        hints = [f"The {name} that exists is a {signature_of(named[0].cls).types[0]}."] if named else []
+        hints += [f'Did you mean "{guess}"?'] if (guess := nearest(name, kin)) else []
+        hints += ["Pass your own with --plugins; `headrace plugins` lists the rest.", *self.broken_packages]
+        return HeadraceError(f'there is no {type_} plugin "{name}"', " ".join(hints))
+
+    def runnable(self) -> Iterator[Entry]:
+        """Yield each class that a pipeline could use, once."""
+        for entry in {entry.cls: entry for entry in reversed(self.entries)}.values():
+            try:
+                signature_of(entry.cls)
+            except HeadraceError:
+                continue
+            if not inspect.isabstract(entry.cls):
+                yield entry
+
+
+def _classes_in(holder: object) -> Iterator[type[Plugin]]:
+    if not isinstance(holder, ModuleType):
+        members = [holder]
+    else:
+        package = holder.__name__.partition(".")[0]
+        # A plugin that a module imports from another package is there to be subclassed, not offered again.
+        members = [
+            member
+            for name, member in vars(holder).items()
+            if isinstance(member, type) and not name.startswith("_") and member.__module__.partition(".")[0] == package
+        ]
+    yield from (member for member in members if isinstance(member, type) and is_plugin_class(member))

@@ -1,0 +1,170 @@
+"""Building one stage's plugin from its properties."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from typing import Any, Literal
+
+import attrs
+
+from pipeline_api.errors import Fault, HeadraceError, brief
+from pipeline_api.hosting.config import HiddenByMacro, load_config, properties_of, secrets_in
+from pipeline_api.hosting.signature import Signature, signature_of
+from pipeline_api.hosting.tracebacks import one_line
+from pipeline_api.plugins import Plugin
+from pipeline_exec.planning.macros import Expansion, Missing
+from pipeline_exec.planning.secrets import Secrets
+from pipeline_exec.spec import StageSpec
+
+
+@attrs.frozen
+class ErrorLimit:
+    """How many rows a stage may reject: a count, or a percentage of its input."""
+
+    amount: Decimal
+    is_percentage: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> ErrorLimit:
+        if re.fullmatch(r"[0-9]{1,18}(\.0)?", text.strip()):
+            return cls(Decimal(text).to_integral())
+        if (match := re.fullmatch(r"([0-9]*\.?[0-9]+) ?%", text.strip())) and Decimal(match[1]) <= 100:
+            return cls(Decimal(match[1]), is_percentage=True)
+        raise ValueError(f'{brief(text)} is not a count such as 10, or a percentage such as "0.5%".')
+
+    def allows(self, rejected: int, total: int | None = None) -> bool:
+        """Without a total, say whether some total could allow that many."""
+        if not self.is_percentage:
+            return rejected <= self.amount
+        return (rejected == 0 or self.amount > 0) if total is None else rejected * 100 <= self.amount * total
+
+    def __str__(self) -> str:
+        return f"{self.amount}{'%' * self.is_percentage}"
+
+
+def _check_limit(_: object, __: object, text: str) -> None:
+    if text:
+        ErrorLimit.parse(text)
+
+
+@attrs.frozen(kw_only=True)
+class _Common:
+    reference_name: str = ""
+    phase: int | None = None
+
+
+@attrs.frozen(kw_only=True)
+class _DataSettings(_Common):
+    error_limit: str = attrs.field(default="", validator=_check_limit)
+
+
+@attrs.frozen(kw_only=True)
+class _PostActionSettings(_Common):
+    run_condition: Literal["completion", "success", "failure"] = "completion"
+
+
+@attrs.frozen
+class _NoConfig:
+    pass
+
+
+@attrs.define
+class Stage:
+    """A stage's plugin, and the properties that Headrace reads on its behalf."""
+
+    spec: StageSpec
+    cls: type[Plugin]
+    signature: Signature
+    plugin: Plugin | None = None
+    """None if its properties have faults."""
+    phase: int | None = None
+    error_limit: ErrorLimit | None = None
+    run_condition: str = "completion"
+    missing: dict[str, list[Missing]] = attrs.field(factory=dict)
+    """The macros with no value yet, by property."""
+    faults: list[Fault] = attrs.field(factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    def missing_faults(self) -> list[Fault]:
+        return [
+            Fault(f"{missing.macro} has no value", missing.remedy, self.name, key)
+            for key, macros in self.missing.items()
+            for missing in macros
+        ]
+
+
+def build_stage(spec: StageSpec, cls: type[Plugin], expansion: Callable[[], Expansion], secrets: Secrets) -> Stage:
+    stage = Stage(spec, cls, signature_of(cls))
+    config_class = getattr(cls, "Config", _NoConfig)
+    given = dict(spec.properties)
+    hidden = _expand(stage, given, _verbatim(config_class), expansion)
+
+    settings_class: type = _Common if stage.signature.role == "control" else _DataSettings
+    if spec.type == "postaction":
+        settings_class = _PostActionSettings
+    ours = {key: given.pop(key) for key in (_spellings(settings_class) - _spellings(config_class)) & given.keys()}
+    _apply_settings(stage, settings_class, ours if spec.phase is None else ours | {"phase": spec.phase}, hidden)
+
+    config, faults = load_config(config_class, given, hidden)
+    stage.faults += [attrs.evolve(fault, stage=spec.name) for fault in faults]
+    if config is not None:
+        for secret in secrets_in(config):
+            secrets.add(secret)
+        try:
+            stage.plugin = cls() if config_class is _NoConfig else cls(config)
+        except HiddenByMacro:
+            pass
+        except HeadraceError as error:
+            stage.faults.append(Fault(error.message, error.remedy, spec.name))
+        except Exception as error:
+            stage.faults.append(
+                Fault(f"creating {cls.name} raised {one_line(error)}", "Correct the plugin.", spec.name)
+            )
+    return stage
+
+
+def _spellings(config_class: type) -> set[str]:
+    return {name for known in properties_of(config_class) for name in (known.name, known.attribute.name)}
+
+
+def _verbatim(config_class: type) -> set[str]:
+    """The properties that take no macros, such as scripts."""
+    fields = attrs.fields_dict(config_class) if attrs.has(config_class) else {}
+    return {
+        name
+        for known in properties_of(config_class)
+        if known.attribute.name in fields and not fields[known.attribute.name].metadata.get("macros", True)
+        for name in (known.name, known.attribute.name)
+    }
+
+
+def _expand(stage: Stage, given: dict[str, Any], verbatim: set[str], expansion: Callable[[], Expansion]) -> set[str]:
+    """Expand macros in place, and return the properties that stay without a value."""
+    hidden = set()
+    for key in [key for key in given if key not in verbatim]:
+        macros = expansion()
+        try:
+            given[key] = macros.expand(given[key])
+        except HeadraceError as error:
+            stage.faults.append(Fault(error.message, error.remedy, stage.name, key))
+            hidden.add(key)
+        if macros.missing:
+            stage.missing[key] = macros.missing
+    return hidden | stage.missing.keys()
+
+
+def _apply_settings(stage: Stage, settings_class: type, given: Mapping[str, Any], hidden: set[str]) -> None:
+    if "phase" in hidden & given.keys():
+        stage.faults.append(Fault("the phase must be known before the run", "Use a number.", stage.name, "phase"))
+    settings, faults = load_config(settings_class, {key: given[key] for key in given if key not in hidden})
+    stage.faults += [attrs.evolve(fault, stage=stage.name) for fault in faults]
+    if settings is not None:
+        stage.phase = settings.phase
+        stage.run_condition = getattr(settings, "run_condition", stage.run_condition)
+        if limit := getattr(settings, "error_limit", ""):
+            stage.error_limit = ErrorLimit.parse(limit)

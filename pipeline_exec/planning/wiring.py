@@ -1,0 +1,85 @@
+"""Configuring a stage against the stages around it."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import attrs
+
+from pipeline_api.configurer import PipelineConfigurer
+from pipeline_api.errors import Fault, suggest
+from pipeline_api.hosting.configuring import Interface, configure
+from pipeline_api.hosting.shapes import Shape
+from pipeline_api.hosting.signature import signature_of
+from pipeline_api.plugins import Plugin
+from pipeline_api.records import ERROR_PORT
+from pipeline_api.schema.fit import united
+from pipeline_api.schema.model import Field, Schema
+from pipeline_exec.planning.graph import Graph, Output
+from pipeline_exec.planning.stage import Stage
+
+_RAW_TEXT = Shape.rows(Schema.parse("body string"))
+
+
+class Wiring:
+    """The interface of every stage that has been configured so far."""
+
+    def __init__(self, graph: Graph, classes: Mapping[str, type[Plugin]]) -> None:
+        self._graph, self._classes = graph, classes
+        self.interfaces: dict[str, Interface] = {}
+        self.inputs: dict[str, dict[str, Shape]] = {}
+        """The shapes that each stage was last configured with."""
+
+    def shape(self, output: Output) -> Shape:
+        """Return what an output is expected to give; for rejects, the shape of the rows that were rejected."""
+        interface = self.interfaces.get(output.stage)
+        if interface is None:
+            return Shape(Any)
+        if output.port == ERROR_PORT:
+            if self._graph.role(output.stage) == "source":
+                return _RAW_TEXT
+            return Shape.rows(interface.takes.schema or interface.configurer.input_schema)
+        return interface.output(output.port) or Shape(Any)
+
+    def configure(self, stage: Stage, shape_of: Callable[[Output], Shape] | None = None) -> list[Fault]:
+        """Call the stage's hook and check its edges. `shape_of` tells the shapes that a run has found."""
+        name = stage.name
+        outputs = self._graph.inputs.get(name, {}) if stage.signature.role != "control" else {}
+        self.inputs[name] = {key: (shape_of or self.shape)(output) for key, output in outputs.items()}
+        configurer = PipelineConfigurer(name)
+        if stage.signature.role == "source":
+            self._tell_wishes(configurer)
+        interface = configure(stage.cls, stage.signature, stage.plugin, configurer, self.inputs[name])
+        self.interfaces[name] = interface
+        ports = self._port_faults(name, interface.gives) if interface.complete and not interface.any_port else []
+        return [*configurer.failures, *(ports if interface.gives else ())]
+
+    def _port_faults(self, name: str, ports: Iterable[str | None]) -> Iterator[Fault]:
+        named = [port for port in ports if port and port != ERROR_PORT]
+        for port in self._graph.ports_of(name):
+            if port != ERROR_PORT and port not in ports:
+                place = f"{name} -> {', '.join(self._graph.consumers(name, port))}"
+                if port is None:
+                    yield Fault("the connection names no port", f'Add "port": one of {", ".join(named)}.', place)
+                else:
+                    yield Fault(f'"{name}" has no port "{port}"', suggest(port, named, "ports"), place)
+
+    def _tell_wishes(self, configurer: PipelineConfigurer) -> None:
+        """Tell a source which fields the record types after it take."""
+        consumers = self._graph.consumers(configurer.stage_name, None)
+        classes = [self._classes.get(name) for name in consumers]
+        schemas = [Shape.of(signature_of(cls).takes).as_input().schema if cls else None for cls in classes]
+        fields: dict[str, Field | None] = {}
+        for field in (field for schema in schemas if schema for field in schema):
+            fields[field.name] = _both(fields[field.name], field) if field.name in fields else field
+        wanted = [field for field in fields.values() if field]
+        configurer.wanted_schema = Shape.rows(Schema(wanted)).schema if wanted else None
+        # A field that two stages want with different types stays as the file has it, and an edge check names it.
+        configurer.wants_all_fields = not (schemas and all(schemas)) or len(wanted) < len(fields)
+
+
+def _both(first: Field | None, second: Field) -> Field | None:
+    type_ = first and united(first.type, second.type)
+    if not (first and type_):
+        return None
+    same_default = first.default and second.default and first.default() == second.default()
+    return attrs.evolve(first, type=type_, default=first.default if same_default else None)

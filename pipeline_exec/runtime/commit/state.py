@@ -1,0 +1,134 @@
+"""A run's state file, and finishing what a dead run left."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import attrs
+
+from pipeline_api.errors import HeadraceError
+from pipeline_api.locations import Location
+from pipeline_exec.runtime.commit.publishers import Step, publish, remove
+from pipeline_exec.store.datasets import Datasets
+from pipeline_exec.store.home import draft_of, read_document, write_document
+from pipeline_exec.store.locks import is_locked, locked
+from pipeline_exec.store.report import Failure, Status
+from pipeline_exec.store.runs import Runs
+
+
+def commit_lock(home: Path) -> AbstractContextManager[None]:
+    """One run at a time publishes, recovers, or joins the active ones."""
+    return locked(home / "commit.lock")
+
+
+@attrs.define
+class State:
+    """What must happen if the run dies now."""
+
+    staging: list[list[str]] = attrs.field(factory=list)
+    """The places to remove either way."""
+    segments: list[list[str]] = attrs.field(factory=list)
+    """The places to remove unless there is a journal."""
+    journal: list[Step] | None = None
+    outputs: list[str] = attrs.field(factory=list)
+    """What the journal publishes, by name."""
+
+
+@attrs.frozen
+class StateFile:
+    home: Path
+    run_id: str
+
+    @property
+    def path(self) -> Path:
+        return self.home / "active" / f"{self.run_id}.json"
+
+    def load(self) -> State:
+        return State(**read_document(self.path) or {})
+
+    def save(self, state: State) -> None:
+        write_document(self.path, attrs.asdict(state))
+
+    def settle(self, state: State) -> None:
+        """Roll forward if there is a journal, and back if there is none. A journal needs the commit lock."""
+        if state.journal:
+            for step in state.journal:
+                publish(self.home, step)
+            # Clearing up can fail or take long, and a journal that is replayed late could undo a later commit.
+            self.save(State(state.staging, journal=[], outputs=state.outputs))
+        for place in state.staging + (state.segments if state.journal is None else []):
+            remove(Location(*place))
+        draft_of(self.path).unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
+
+
+@attrs.frozen
+class Recovery:
+    notes: list[str]
+    """What was done, or could not be."""
+    stuck: dict[str, str]
+    """For each output of a journal that could not be completed, the run that it belongs to."""
+
+
+def recover(home: Path) -> Recovery:
+    """Settle each run whose process has died. The caller holds the commit lock."""
+    runs, recovery = Runs(home), Recovery([], {})
+    for run_id in _active_ids(home):
+        if is_locked(runs.lock_file(run_id)):
+            continue
+        file, state = StateFile(home, run_id), State()
+        try:
+            state = file.load()
+            _record_death(runs, run_id, state)
+            file.settle(state)
+        except (OSError, HeadraceError) as error:
+            recovery.notes.append(f"The run {run_id} could not be recovered, and will be tried again: {error}")
+            recovery.stuck.update(dict.fromkeys(state.outputs if state.journal else [], run_id))
+            continue
+        runs.lock_file(run_id).unlink(missing_ok=True)
+        if state != State():
+            done = "rolled back" if state.journal is None else f"completed: {', '.join(state.outputs)}"
+            recovery.notes.append(f"The unfinished commit of the run {run_id} was {done}.")
+    return recovery
+
+
+def _active_ids(home: Path) -> list[str]:
+    return sorted({path.stem for path in home.glob("active/[!.]*")})
+
+
+def _record_death(runs: Runs, run_id: str, state: State) -> None:
+    if (report := runs.load(run_id)) and not report.succeeded:
+        if state.journal is not None:
+            report.unfinished_commit = False
+            report.published = list(dict.fromkeys(report.published + state.outputs))
+        if report.status is Status.KILLED:
+            outcome = "rolled back its last phase" if state.journal is None else "completed its commit"
+            report.failure = Failure("the process died", f"A later run {outcome}.")
+        runs.save(report)
+
+
+@contextmanager
+def active_run(home: Path, run_id: str) -> Iterator[Recovery]:
+    """Recover dead runs, then hold this run's lock until it ends."""
+    lock_file = Runs(home).lock_file(run_id)
+    with ExitStack() as holding:
+        with commit_lock(home):
+            recovery = recover(home)
+            holding.enter_context(locked(lock_file))
+        try:
+            yield recovery
+        finally:
+            with commit_lock(home):
+                os.unlink(lock_file)
+                if not _active_ids(home):
+                    _free_replaced_segments(home)
+
+
+def _free_replaced_segments(home: Path) -> None:
+    datasets = Datasets(home)
+    for name in datasets.names():
+        with suppress(OSError, HeadraceError):
+            datasets.remove_unlisted(name)

@@ -1,0 +1,182 @@
+"""Everything that one phase will publish."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from pipeline_api.errors import HeadraceError, PluginError
+from pipeline_api.locations import Location
+from pipeline_exec.runtime.commit.files import STAGING_PREFIX, StagedOutput, contains, resolve_target, staging_parent
+from pipeline_exec.runtime.commit.publishers import Step, dataset_step, place_to_json, position_step
+from pipeline_exec.runtime.commit.state import State, StateFile, commit_lock, recover
+from pipeline_exec.runtime.failures import blamed_on
+from pipeline_exec.store.datasets import Datasets, Manifest, Segment
+from pipeline_exec.store.home import flush_to_disk
+from pipeline_exec.store.positions import Positions
+
+
+@attrs.frozen
+class DatasetChange:
+    stage: str
+    base: Manifest
+    """The dataset as the change found it."""
+    added: Manifest
+    """The new segments, and the schema that holds both them and, for an upsert, the old ones."""
+    overwrites: bool
+    compacted: Segment | None = None
+    """One segment with the same pairs as all those of `base`."""
+
+    def applied_to(self, current: Manifest, name: str) -> Manifest:
+        """Other runs may have committed since `base`, and their pairs are kept."""
+        if self.overwrites:
+            return self.added
+        if not self.added.segments:
+            return current
+        if current.schema not in (None, self.base.schema, self.added.schema):
+            raise PluginError(f'another run changed the types of the dataset "{name}" meanwhile', "Run again.")
+        kept, count = current.segments, len(self.base.segments)
+        if self.compacted and kept[:count] == self.base.segments:
+            kept = (self.compacted, *kept[count:])
+        return Manifest(self.added.schema, kept + self.added.segments)
+
+
+class HalfPublished(HeadraceError):
+    """The journal was written, so the commit stands, but it could not be carried out yet."""
+
+
+class Transaction:
+    def __init__(self, home: Path, run_id: str, pipeline: str, phase: int) -> None:
+        self._home, self._pipeline = home, pipeline
+        self._file, self._state = StateFile(home, run_id), State()
+        self._prefix = f"{run_id}-{phase}"
+        self._outputs: list[StagedOutput] = []
+        self._new_datasets: list[str] = []
+        self._changes: dict[str, DatasetChange] = {}
+        self._seen_positions: dict[str, Any] = {}
+        self._positions: dict[str, Any] = {}
+        self.notes: list[str] = []
+
+    def stage_output(self, stage: str, path: str, mode: str) -> str:
+        target = resolve_target(path)
+        for other in self._outputs:
+            shared = other.target == target and other.mode == mode == "append"
+            if not shared and (contains(other.target, target) or contains(target, other.target)):
+                raise PluginError(
+                    f'{target} overlaps {other.target}, which "{other.stage}" writes', "Give each output its own path."
+                )
+        staging = staging_parent(target) / f"{STAGING_PREFIX}{self._prefix}-{len(self._outputs)}"
+        output = StagedOutput(stage, target, mode, staging)
+        output.check_target(self._home)
+        self._state.staging.append(place_to_json(staging))
+        self._file.save(self._state)
+        try:
+            staging.filesystem.create_dir(output.new.parent.path)
+        except PermissionError:
+            raise PluginError(f"{staging.parent} is not writable", "Change that, or choose another path.") from None
+        self._outputs.append(output)
+        return str(output.new)
+
+    def create_dataset(self, name: str) -> None:
+        self._new_datasets.append(name)
+
+    def new_segment(self, name: str) -> Path:
+        """Return an empty folder inside the dataset. It is invisible until the manifest lists it."""
+        if earlier := self._changes.get(name):
+            raise PluginError(
+                f'"{earlier.stage}" has already saved the dataset "{name}" in this phase',
+                "Union the pairs and save them once, or save again in a later phase.",
+            )
+        folder = Datasets(self._home).folder(name) / f"{self._prefix}-{len(self._state.segments)}"
+        self._state.segments.append(place_to_json(Location("", str(folder))))
+        self._file.save(self._state)
+        folder.mkdir(parents=True)
+        return folder
+
+    def change_dataset(self, name: str, change: DatasetChange) -> None:
+        self._changes[name] = change
+
+    def get_position(self, stage: str) -> Any:
+        return self._seen_positions.setdefault(stage, Positions(self._home).get(self._pipeline, stage))
+
+    def set_position(self, stage: str, value: Any) -> None:
+        self._positions[stage] = value
+
+    def commit(self) -> list[str]:
+        """Publish, and return what was. If this raises anything but `HalfPublished`, nothing was."""
+        names = self._names()
+        if not names and not self._new_datasets:
+            self.roll_back()
+            return []
+        self._flush()
+        with commit_lock(self._home):
+            recovery = recover(self._home)
+            self.notes += recovery.notes
+            for name in recovery.stuck.keys() & names:
+                raise HeadraceError(
+                    f"the run {recovery.stuck[name]} has an unfinished commit to {name}",
+                    "Remove what blocks it; the warnings of this run say what.",
+                )
+            state = attrs.evolve(self._state, journal=list(self._steps()), outputs=names)
+            try:
+                self._file.save(state)
+                self._file.settle(state)
+            except BaseException as error:
+                self._after_trouble(error)
+        return names
+
+    def _after_trouble(self, error: BaseException) -> None:
+        """The state file alone tells how far the commit came."""
+        journal = self._file.load().journal
+        if journal is None and self._file.path.exists():
+            raise error
+        if journal:
+            raise HalfPublished(
+                f"the commit was decided but is not complete: {error}",
+                "Remove the cause. The next run publishes the rest first, so do not repeat this one.",
+            ) from error
+        self.notes.append(f"The outputs are published, but clearing up is left to the next run: {error}")
+
+    def roll_back(self) -> None:
+        if self._file.load().journal is None:
+            self._file.settle(self._state)
+
+    def _names(self) -> list[str]:
+        return [
+            *dict.fromkeys(str(output.target) for output in self._outputs),
+            *(f"dataset {name}" for name in self._changes),
+            *(f"position of {self._pipeline}/{stage}" for stage in self._positions),
+        ]
+
+    def _flush(self) -> None:
+        for output in self._outputs:
+            output.flush()
+        for _, folder in self._state.segments:
+            for path in (*Path(folder).iterdir(), Path(folder)):
+                flush_to_disk(path)
+
+    def _steps(self) -> Iterator[Step]:
+        claimed: set[Location] = set()
+        for output in self._outputs:
+            with blamed_on(output.stage):
+                output.check_target(self._home)
+                yield from output.steps(claimed)
+        datasets = Datasets(self._home)
+        for name in dict.fromkeys([*self._new_datasets, *self._changes]):
+            current = datasets.load(name)
+            if change := self._changes.get(name):
+                with blamed_on(change.stage):
+                    yield dataset_step(name, change.applied_to(current or Manifest(), name))
+            elif current is None:
+                yield dataset_step(name, Manifest())
+        for stage, value in self._positions.items():
+            current = Positions(self._home).get(self._pipeline, stage)
+            with blamed_on(stage):
+                if self._seen_positions.get(stage, current) != current:
+                    raise PluginError(
+                        "another run moved its position meanwhile, and has loaded these rows", "Run again."
+                    )
+            yield position_step(self._pipeline, stage, value)

@@ -1,0 +1,200 @@
+"""Carrying rows between stages: what is converted, what is counted, and what is held for reuse."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+from py4j.protocol import Py4JError
+from pyspark import RDD
+from pyspark.sql import DataFrame, SparkSession
+
+from pipeline_api.errors import PluginError
+from pipeline_api.hosting.edges import Inlet, Port, Tagged, conformed
+from pipeline_api.hosting.frames import error_records, to_batches, to_frame
+from pipeline_api.hosting.shapes import Shape
+from pipeline_api.plugins import FramePlugin
+from pipeline_api.records import ERROR_PORT, ErrorRecord
+from pipeline_api.schema.model import Schema
+from pipeline_exec.planning.graph import Output
+from pipeline_exec.planning.plan import Plan
+from pipeline_exec.planning.stage import Stage
+from pipeline_exec.runtime.flows import ChunkFlow, Flow, FrameFlow, always_fits, flattened, hold, on_port, picked
+from pipeline_exec.runtime.ledger import Ledger
+from pipeline_exec.runtime.meters import TaskMeter
+
+# Each fused stage adds to the depth of a pickled closure or of a query plan, and both are walked recursively.
+MAX_FUSED_STAGES = 12
+
+Chunker = Callable[[Iterable[Any]], Iterable[Tagged]]
+
+
+class Dataflow:
+    """The outputs of the stages that have worked so far."""
+
+    def __init__(self, plan: Plan, session: SparkSession, ledger: Ledger) -> None:
+        self._graph, self._session, self._ledger = plan.graph, session, ledger
+        self._time_zone = plan.spec.time_zone
+        self._flows: dict[Output, Flow] = {}
+        self._rejecting: defaultdict[str, list[TaskMeter]] = defaultdict(list)
+        self._held: list[RDD[Any]] = []
+        self._phase: Mapping[str, Stage] = {}
+
+    def begin_phase(self, stages: Mapping[str, Stage]) -> None:
+        self._phase = stages
+
+    def shape(self, output: Output) -> Shape:
+        return self._flows[output].shape
+
+    def inputs(self, stage: Stage) -> dict[str, Flow]:
+        return {key: self._flow(output) for key, output in self._graph.inputs[stage.name].items()}
+
+    def _flow(self, output: Output) -> Flow:
+        if output.port != ERROR_PORT:
+            return self._flows[output]
+        meters = [meter for meter in self._rejecting[output.stage] if not meter.rejected_nothing()]
+        return ChunkFlow(self._union([on_port(meter.tagged, ERROR_PORT) for meter in meters]), Shape(ErrorRecord))
+
+    def _union(self, rdds: list[RDD[Any]]) -> RDD[Any]:
+        context = self._session.sparkContext
+        if not rdds:
+            return context.parallelize([], 1)
+        return rdds[0] if len(rdds) == 1 else context.union(rdds)
+
+    def _hold(self, rdd: RDD[Any]) -> RDD[Any]:
+        self._held.append(rdd)
+        return hold(rdd)
+
+    def release(self) -> None:
+        with suppress(Py4JError, OSError):
+            for rdd in self._held:
+                rdd.unpersist()
+
+    # Into a stage
+
+    def records(self, stage: Stage, takes: Shape) -> RDD[Any]:
+        """Return all inputs as one RDD of Python objects. It is a new one, which the plugin may cache."""
+        inputs = self.inputs(stage).values()
+        return flattened(self._union([self._through_inlet(stage, flow, takes, Inlet.as_objects) for flow in inputs]))
+
+    def batches(self, stage: Stage, takes: Shape) -> RDD[pa.RecordBatch]:
+        inputs = self.inputs(stage).values()
+        return self._union([self._through_inlet(stage, flow, takes, Inlet.as_batches) for flow in inputs])
+
+    def frames(self, stage: Stage, takes: Shape, *, unioned: bool) -> dict[str, DataFrame]:
+        frames = {key: self._frame(stage, flow, takes) for key, flow in self.inputs(stage).items()}
+        return {next(iter(frames)): functools.reduce(DataFrame.unionByName, frames.values())} if unioned else frames
+
+    def _frame(self, stage: Stage, flow: Flow, takes: Shape) -> DataFrame:
+        schema = schema_of(takes, flow.shape)
+        if isinstance(flow, FrameFlow) and always_fits(schema_of(flow.shape), schema):
+            frame, held = flow.frame, flow.held
+        else:
+            batches = self._through_inlet(stage, flow, Shape.rows(schema), Inlet.as_batches)
+            frame, held = to_frame(self._session, batches, schema), False
+        single_pass = isinstance(stage.plugin, FramePlugin) and stage.plugin.single_pass
+        return picked(frame if held or single_pass else frame.localCheckpoint(), schema)
+
+    def _through_inlet(
+        self, stage: Stage, flow: Flow, takes: Shape, convert: Callable[[Inlet, Iterable[Any]], Iterator[Tagged]]
+    ) -> RDD[Any]:
+        may_reject = flow.shape != takes and takes.schema is not None
+        # Rejects are collected in a second pass over the inlet, which must see the same rows as the first.
+        needs_holding = may_reject and self._ledger.has_collector(stage.name) and not flow.held
+        if isinstance(flow, FrameFlow):
+            chunks = to_batches(flow.frame.localCheckpoint() if flow.observed or needs_holding else flow.frame)
+        else:
+            chunks = self._hold(flow.chunks) if needs_holding else flow.chunks
+        inlet = Inlet(stage.name, flow.shape, takes)
+        meter = self._ledger.meter_tasks(stage, chunks, functools.partial(convert, inlet), is_output=False)
+        self._rejecting[stage.name].append(meter)
+        return on_port(meter.tagged, None)
+
+    # Out of a stage
+
+    def _depth(self, stage: Stage) -> int:
+        outputs = self._graph.inputs[stage.name].values()
+        return 1 + max((self._flows[output].depth for output in outputs if output in self._flows), default=0)
+
+    def connected_ports(self, stage: Stage) -> list[Port]:
+        return [port for port in self._graph.ports_of(stage.name) if port != ERROR_PORT]
+
+    def _consumers(self, stage: Stage, ports: Iterable[Port] | None = None) -> list[str]:
+        ports = self._graph.ports_of(stage.name) if ports is None else ports
+        return [consumer for port in ports for consumer in self._graph.consumers(stage.name, port)]
+
+    def must_hold(self, stage: Stage, ports: Iterable[Port] | None = None) -> bool:
+        """Rows are held if several stages read them, if a later phase does, or if the chain has grown long."""
+        consumers = self._consumers(stage, ports)
+        crosses = any(consumer not in self._phase for consumer in consumers)
+        return len(consumers) > 1 or crosses or (bool(consumers) and self._depth(stage) >= MAX_FUSED_STAGES)
+
+    def batch_ports(self, stage: Stage, shapes: Mapping[Port, Shape]) -> frozenset[Port]:
+        """The ports whose rows are bound for Arrow in any case."""
+        return frozenset(
+            port
+            for port in shapes
+            if self.must_hold(stage)
+            or all(issubclass(self._phase[name].cls, FramePlugin) for name in self._consumers(stage, [port]))
+        )
+
+    def give_chunks(
+        self, stage: Stage, elements: RDD[Any], chunker: Chunker, shape_of: Callable[[Port], Shape]
+    ) -> TaskMeter:
+        meter = self._ledger.meter_tasks(stage, elements, chunker, is_output=True)
+        self._rejecting[stage.name].append(meter)
+        # Pickling happens now, so that a closure which cannot travel is blamed on its own stage.
+        meter.tagged.id()
+        if held := self.must_hold(stage):
+            self._hold(meter.tagged)
+        depth = 0 if held else self._depth(stage)
+        for port in self.connected_ports(stage):
+            self._flows[Output(stage.name, port)] = ChunkFlow(on_port(meter.tagged, port), shape_of(port), held, depth)
+        return meter
+
+    def give_frame_to_conform(self, stage: Stage, frame: DataFrame, shape: Shape) -> None:
+        """Check a source's DataFrame row by row, where its schema could reject some."""
+        name, schema, zone = stage.name, schema_of(shape), self._time_zone
+
+        def chunker(batches: Iterable[pa.RecordBatch]) -> Iterator[Tagged]:
+            return (tagged for batch in batches for tagged in conformed(name, batch, schema, zone))
+
+        self.give_chunks(stage, to_batches(frame), chunker, lambda _: shape)
+
+    def give_frame(self, stage: Stage, port: Port, frame: DataFrame, shape: Shape) -> None:
+        output = Output(stage.name, port)
+        consumers = [self._phase.get(name) for name in self._consumers(stage, [port])]
+        plugins = [consumer.plugin if consumer else None for consumer in consumers]
+        fuses = len(plugins) == 1 and isinstance(plugins[0], FramePlugin) and plugins[0].single_pass
+        meter = self._ledger.meter_frame(stage.name, port, frame)
+        if fuses and not self.must_hold(stage, [port]):
+            self._flows[output] = FrameFlow(meter.frame, shape, depth=self._depth(stage), observed=True)
+        elif consumers or self.must_hold(stage, [port]):
+            self._flows[output] = FrameFlow(meter.frame.localCheckpoint(), shape, held=True)
+        else:
+            meter.frame.write.format("noop").mode("overwrite").save()
+
+    def give_rejected_frame(self, stage: Stage, frame: DataFrame) -> None:
+        name = stage.name
+
+        def chunker(batches: Iterable[pa.RecordBatch]) -> Iterator[Tagged]:
+            return ((ERROR_PORT, error_records(name, batch)) for batch in batches)
+
+        meter = self._ledger.meter_tasks(stage, to_batches(frame), chunker, is_output=True)
+        self._rejecting[name].append(meter)
+        self._hold(meter.tagged)
+
+
+def schema_of(*shapes: Shape) -> Schema:
+    """Return the first schema there is."""
+    for shape in shapes:
+        if shape.schema:
+            return shape.schema
+    raise PluginError(
+        "this stage needs columns, but its input has no schema",
+        "Give the stage before it a record type, or have that call configurer.set_output_schema.",
+    )

@@ -1,0 +1,108 @@
+"""The Spark of this process. Once started it stays warm, and later runs reuse it if their settings allow."""
+
+import os
+import subprocess
+import threading
+from collections.abc import Callable, Mapping
+from typing import IO
+
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkException
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from pipeline_api.errors import HeadraceError
+from pipeline_api.hosting.spark import LOCAL_SETTINGS, prepare_process
+
+Listener = Callable[[str], None]
+
+
+def default_settings(master: str | None) -> dict[str, str]:
+    if "PYSPARK_GATEWAY_PORT" in os.environ or (master and not master.startswith("local")):
+        return {"spark.ui.showConsoleProgress": "false"}
+    megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+    return LOCAL_SETTINGS | {
+        "spark.master": "local[*]",
+        "spark.driver.memory": f"{min(max(megabytes // 4, 1024), 8192)}m",
+        "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 2)),
+    }
+
+
+class Engine:
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.listeners: list[Listener] = []
+        """One for each run that is using Spark. Each hears what the JVM prints."""
+        self._chosen: dict[str, str] = {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._last_lines: list[str] = []
+
+    def running(self) -> SparkSession | None:
+        context = SparkContext._active_spark_context
+        return (SparkSession.getActiveSession() or SparkSession(context)) if context else None
+
+    def leftovers(self, wanted: Mapping[str, str]) -> list[str]:
+        """The settings that an earlier run started this Spark with, and that this run does not ask for."""
+        return [key for key in self._chosen if key not in wanted]
+
+    @property
+    def can_restart(self) -> bool:
+        return self._process is not None and len(self.listeners) == 1
+
+    def start(self, defaults: Mapping[str, str], chosen: Mapping[str, str]) -> SparkSession:
+        """Start Spark, in place of the one that this engine started before."""
+        self.stop()
+        prepare_process()
+        conf = SparkConf(loadDefaults=False).setAll(list({**defaults, **chosen}.items()))
+        try:
+            if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
+                self._launch(conf)
+            session = SparkSession.builder.config(conf=conf).getOrCreate()
+        except PySparkException as error:
+            self.stop()
+            said = next((line for line in self._last_lines if "rror" in line or "nvalid" in line), str(error))
+            raise HeadraceError(f"Spark did not start: {said.strip()}", "Check its settings and --master.") from error
+        except BaseException:
+            self.stop()
+            raise
+        self._chosen = dict(chosen)
+        return session
+
+    def _launch(self, conf: SparkConf) -> None:
+        reader, writer = os.pipe()
+        self._last_lines = []
+        relay = threading.Thread(target=self._relay, args=(open(reader, errors="replace"),), daemon=True)  # noqa: SIM115
+        relay.start()
+        try:
+            # Its own session keeps the terminal's Ctrl-C from the JVM, which must live to cancel its jobs.
+            gateway = launch_gateway(conf, {"stdout": writer, "stderr": writer, "start_new_session": True})
+        except PySparkException:
+            os.close(writer)
+            relay.join(2)
+            raise
+        os.close(writer)
+        self._process = gateway.proc
+        SparkContext._ensure_initialized(gateway=gateway)
+
+    def _relay(self, output: IO[str]) -> None:
+        with output:
+            for line in output:
+                self._last_lines = [*self._last_lines[-20:], line]
+                for listener in list(self.listeners):
+                    listener(line)
+
+    def stop(self) -> None:
+        """Stop the JVM if this engine launched it: its memory and class path cannot change otherwise."""
+        process, self._process, self._chosen = self._process, None, {}
+        if process is None:
+            return
+        if session := self.running():
+            session.stop()
+        if SparkContext._gateway:
+            SparkContext._gateway.shutdown()
+        SparkContext._gateway = SparkContext._jvm = None
+        # The JVM exits when its standard input closes.
+        process.communicate()
+
+
+ENGINE = Engine()

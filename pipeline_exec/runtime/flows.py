@@ -1,0 +1,118 @@
+"""The rows on an edge: an RDD of chunks or a DataFrame, and the ways between the two."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, TypeVar
+
+import attrs
+from pyspark import RDD, StorageLevel
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as sql
+
+from pipeline_api.errors import PluginError
+from pipeline_api.hosting.edges import Port, Tagged
+from pipeline_api.hosting.shapes import Shape
+from pipeline_api.schema.fit import united
+from pipeline_api.schema.model import Field, FieldType, Schema
+from pipeline_exec.runtime.failures import StageFailure
+from pipeline_exec.store.report import Failure
+
+T = TypeVar("T")
+
+
+@attrs.frozen
+class ChunkFlow:
+    chunks: RDD[Any]
+    shape: Shape
+    held: bool = False
+    """Whether the rows are materialised, so that reading them again gives the same ones."""
+    depth: int = 0
+    """How many stages have been fused since rows were last held."""
+
+
+@attrs.frozen
+class FrameFlow:
+    frame: DataFrame
+    shape: Shape
+    held: bool = False
+    depth: int = 0
+    observed: bool = False
+    """Whether a count rides on this query. It would be lost if the query ran as an RDD."""
+
+
+Flow = ChunkFlow | FrameFlow
+
+
+def hold(rdd: RDD[T]) -> RDD[T]:
+    """Compute an RDD now and cut its lineage. Unlike a cache, it fails rather than recompute a lost block."""
+    # Without `persist`, PySpark would fuse later steps with the earlier ones and bypass the checkpoint.
+    rdd.persist(StorageLevel.MEMORY_AND_DISK).localCheckpoint()
+    # Counted in the JVM, because Python's count would unpickle every block again.
+    rdd._jrdd.count()
+    return rdd
+
+
+def on_port(tagged: RDD[Tagged], port: Port) -> RDD[Any]:
+    return tagged.mapPartitions(lambda pairs: (chunk for tag, chunk in pairs if tag == port))
+
+
+def flattened(chunks: RDD[Iterable[T]]) -> RDD[T]:
+    return chunks.mapPartitions(chain.from_iterable)
+
+
+def column(name: str) -> Column:
+    return sql.col("`" + name.replace("`", "``") + "`")
+
+
+def _casts_exactly(given: FieldType, needed: FieldType) -> bool:
+    """Spark casts a struct by position, so only equal ones qualify."""
+    if given.children or needed.children:
+        return given.stored() == needed.stored()
+    return united(needed.stored(), given.stored()) == needed.stored()
+
+
+def always_fits(given: Schema, needed: Schema) -> bool:
+    """Whether picking and casting columns can reject no row, so that the edge may stay in Spark."""
+    return all(
+        field.name in given
+        and _casts_exactly(given[field.name].type, field.type)
+        and united(field.type, given[field.name].type) == field.type
+        for field in needed
+    )
+
+
+def picked(frame: DataFrame, schema: Schema) -> DataFrame:
+    struct = schema.to_spark()
+    if frame.schema == struct:
+        return frame
+    return frame.select(*(column(field.name).cast(field.dataType).alias(field.name) for field in struct))
+
+
+def as_declared(stage: str, frame: DataFrame, declared: Schema) -> DataFrame:
+    """Check a plugin's DataFrame against the schema that it declared."""
+    actual = Schema.from_spark(frame.schema)
+    for name in sorted(set(actual.names) ^ set(declared.names)):
+        fault = f"lacks the column {name}" if name in declared else f"has the column {name}, which its schema lacks"
+        raise PluginError(f"its DataFrame {fault}", "Make it agree with set_output_schema.")
+    for field in declared:
+        if not _casts_exactly(actual[field.name].type, field.type):
+            raise PluginError(
+                f"its DataFrame has {field.name}: {actual[field.name].type}, but its schema says {field.type}",
+                "Cast the column, or declare that type.",
+            )
+    frame = picked(frame, declared)
+    required = [field for field in declared if not (field.type.nullable or _is_never_null(frame, field))]
+    return frame.withColumns({field.name: _not_null(stage, field.name) for field in required}) if required else frame
+
+
+def _is_never_null(frame: DataFrame, field: Field) -> bool:
+    return not frame.schema[field.name].nullable
+
+
+def _not_null(stage: str, name: str) -> Column:
+    failure = Failure(
+        f"a row breaks its output schema: {name} is null, but it is required", "Declare it nullable.", stage
+    )
+    return sql.coalesce(column(name), sql.raise_error(str(StageFailure(failure))))

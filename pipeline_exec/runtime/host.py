@@ -1,0 +1,56 @@
+"""The services behind a data stage's contexts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+from pyspark import RDD, SparkContext
+from pyspark.sql import SparkSession
+
+from pipeline_api.errors import PluginError
+from pipeline_exec.runtime.commit.transaction import Transaction
+from pipeline_exec.runtime.datasets import PhaseDatasets
+from pipeline_exec.runtime.session import SparkRun
+
+
+@attrs.define
+class StageHost:
+    stage: str
+    spark: SparkRun
+    datasets: PhaseDatasets
+    warn: Callable[[str], None]
+    transaction: Transaction | None
+    """None once the phase has committed or rolled back."""
+
+    def _open_transaction(self) -> Transaction:
+        if self.transaction is None:
+            raise PluginError("the phase is over, so nothing more can join its commit", "Do this in the work method.")
+        return self.transaction
+
+    def set_spark_conf(self, settings: Mapping[str, str]) -> None:
+        self.spark.choose(self.stage, settings)
+
+    def spark_session(self) -> SparkSession:
+        return self.spark.start()
+
+    def spark_context(self) -> SparkContext:
+        return self.spark.start().sparkContext
+
+    def save_dataset(self, pairs: RDD[Any], name: str, mode: str, value_type: Any) -> None:
+        self._open_transaction()
+        if repeats := self.datasets.save(self.stage, pairs, name, mode, value_type):
+            self.warn(f'{self.stage}: the dataset "{name}" kept the last pair of each key, and dropped {repeats:,}.')
+
+    def load_dataset(self, name: str, value_type: Any) -> RDD[Any]:
+        return self.datasets.load(self.spark_context(), name, value_type)
+
+    def get_position(self) -> Any:
+        return self._open_transaction().get_position(self.stage)
+
+    def set_position(self, value: Any) -> None:
+        self._open_transaction().set_position(self.stage, value)
+
+    def stage_output(self, path: str, mode: str) -> str:
+        return self._open_transaction().stage_output(self.stage, path, mode)

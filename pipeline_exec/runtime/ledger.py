@@ -1,0 +1,106 @@
+"""All the meters of a run, and each stage's counts from them."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from pyspark import RDD
+from pyspark.sql import DataFrame
+
+from pipeline_api.hosting.edges import Tagged
+from pipeline_api.records import ERROR_PORT
+from pipeline_exec.planning.graph import Graph
+from pipeline_exec.planning.stage import Stage
+from pipeline_exec.runtime.channel import Channel, Tally
+from pipeline_exec.runtime.failures import blamed_on
+from pipeline_exec.runtime.meters import Counting, FrameMeter, Meter, TaskMeter, summed
+from pipeline_exec.runtime.rejects import too_many_rejects
+from pipeline_exec.store.report import StageReport
+
+
+class Ledger:
+    def __init__(self, graph: Graph, channel: Channel) -> None:
+        self._graph, self._channel = graph, channel
+        self._numbers = itertools.count()
+        self._unsettled: list[Meter] = []
+        self._inlets: defaultdict[str, list[Meter]] = defaultdict(list)
+        self._outlets: defaultdict[str, list[Meter]] = defaultdict(list)
+
+    def has_collector(self, stage: str) -> bool:
+        return bool(self._graph.consumers(stage, ERROR_PORT))
+
+    def meter_tasks(
+        self, stage: Stage, elements: RDD[Any], chunks: Callable[[Iterable[Any]], Iterable[Tagged]], *, is_output: bool
+    ) -> TaskMeter:
+        """Count what `chunks` makes of each partition: at a stage's output, or else at one of its inputs."""
+        collected = self.has_collector(stage.name)
+        counting = Counting(
+            next(self._numbers), stage.name, self._channel, stage.error_limit, collected, chunks, is_output
+        )
+        meter = TaskMeter(elements, counting)
+        (self._outlets if is_output else self._inlets)[stage.name].append(meter)
+        self._unsettled.append(meter)
+        return meter
+
+    def meter_frame(self, stage: str, port: str | None, frame: DataFrame) -> FrameMeter:
+        meter = FrameMeter(stage, port, frame)
+        self._outlets[stage].append(meter)
+        self._unsettled.append(meter)
+        return meter
+
+    def settle(self, suspects: Mapping[str, type]) -> None:
+        """Finish counting. Downstream comes first, because pulling its rows counts those upstream too."""
+        while self._unsettled:
+            meter = self._unsettled.pop()
+            with blamed_on(meter.stage, suspects):
+                meter.complete()
+
+    def _total(self, stage: str) -> Tally:
+        total = summed(meter.total() for meter in self._inlets[stage] + self._outlets[stage])
+        total.rows = summed(meter.total() for meter in self._outlets[stage]).rows
+        return total
+
+    def _rows_in(self, stage: str, total: Tally) -> int:
+        if self._graph.role(stage) == "source":
+            return total.rows.total() + total.rejected
+        givers = ((output.port, self._total(output.stage)) for output in self._graph.inputs[stage].values())
+        return sum(giver.rejected if port == ERROR_PORT else giver.rows[port] for port, giver in givers)
+
+    def rows_read(self) -> int:
+        """So far, in the partitions that have finished."""
+        sources = (stage for stage in self._graph.stages if self._graph.role(stage) == "source")
+        return sum(self._rows_in(stage, self._total(stage)) for stage in sources)
+
+    def check_limits(self, stages: Iterable[Stage]) -> None:
+        for stage in stages:
+            total = self._total(stage.name)
+            collected, rows_in = self.has_collector(stage.name), self._rows_in(stage.name, total)
+            if failure := too_many_rejects(stage.name, total, stage.error_limit, collected, rows_in):
+                raise failure
+
+    def fill(self, stage: str, report: StageReport) -> None:
+        total = self._total(stage)
+        report.records_in, report.records_error = self._rows_in(stage, total), total.rejected
+        is_sink = self._graph.role(stage) == "sink"
+        report.records_out = max(report.records_in - total.rejected, 0) if is_sink else total.rows.total()
+        connected = self._graph.ports_of(stage)
+        report.ports = {port: total.rows[port] for port in (*connected, *total.rows) if port and port != ERROR_PORT}
+        report.metrics = dict(total.metrics)
+        report.rejects = total.rejects
+
+    def losses(self, stage: str) -> Iterator[str]:
+        """Describe the rows that this stage let fall."""
+        total = self._total(stage)
+        if total.rejected and not self.has_collector(stage):
+            yield f"{stage}: {_rows(total.rejected)} rejected within its errorLimit, and dropped."
+        for port, count in total.rows.items():
+            if count and not self._graph.consumers(stage, port):
+                outlet = f"the port {port}" if port else "its output"
+                yield f"{stage}: {_rows(count)} sent to {outlet}, which no stage takes."
+
+
+def _rows(count: int) -> str:
+    return "1 row was" if count == 1 else f"{count:,} rows were"

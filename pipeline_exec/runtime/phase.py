@@ -1,0 +1,183 @@
+"""The lifecycle of one step: configure, prepare, work, commit or roll back, and finish."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pipeline_api.configurer import setting_text
+from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
+from pipeline_api.errors import Fault, PluginError, brief
+from pipeline_api.hosting.shapes import Shape
+from pipeline_api.plugins import Action, Condition, Plugin
+from pipeline_api.records import ERROR_PORT
+from pipeline_exec.planning.graph import Output
+from pipeline_exec.planning.stage import Stage
+from pipeline_exec.runtime.adapters import Work
+from pipeline_exec.runtime.commit.transaction import HalfPublished, Transaction
+from pipeline_exec.runtime.datasets import PhaseDatasets
+from pipeline_exec.runtime.failures import StageFailure, blamed_on
+from pipeline_exec.runtime.host import StageHost
+from pipeline_exec.store.datasets import Datasets
+from pipeline_exec.store.report import Failure, Status
+
+if TYPE_CHECKING:
+    from pipeline_exec.runtime.run import Run
+
+
+class Phase:
+    """The data stages that commit together, or one action or condition."""
+
+    def __init__(self, run: Run, names: Sequence[str], number: int) -> None:
+        self.run, self._names = run, names
+        self._record, self._report = run.record, run.record.report
+        self.transaction = Transaction(run.home, self._report.run_id, self._report.pipeline, number)
+        datasets = self._datasets = PhaseDatasets(Datasets(run.home), self.transaction)
+        self._hosts = {name: StageHost(name, run.spark, datasets, run.record.warn, self.transaction) for name in names}
+        self.stages: dict[str, Stage] = {}
+        self._prepared: list[tuple[str, Plugin, SparkPluginContext]] = []
+
+    def execute(self) -> None:
+        succeeded = False
+        try:
+            for name in self._names:
+                self._report.stages[name].status = Status.RUNNING
+            for name in self._names:
+                self.stages[name] = self.build(name)
+            for stage in self.stages.values():
+                self.prepare(stage)
+            self._work()
+            with self.run.interrupts.shielded():
+                self.commit()
+                succeeded = True
+        except BaseException:
+            with self.run.interrupts.shielded():
+                self._roll_back()
+            raise
+        finally:
+            with self.run.interrupts.shielded():
+                self._finish(succeeded)
+
+    def build(self, name: str) -> Stage:
+        """Make the instance that this phase's hooks are called on. By now its macros must have values."""
+        with blamed_on(name):
+            stage = self.run.plan.build(self.run.plan.stages[name].spec, self.run.arguments)
+            fail_on(name, stage.faults + stage.missing_faults() or self.run.wiring.configure(stage))
+            configurer = self.run.wiring.interfaces[name].configurer
+            self.run.spark.choose(name, configurer.pipeline_properties)
+            for dataset in configurer.datasets:
+                self._datasets.create(dataset)
+        return stage
+
+    def prepare(self, stage: Stage) -> None:
+        assert stage.plugin
+        fields = self._record.context_fields(stage.name)
+        context = SparkPluginContext(**fields, arguments=dict(self.run.arguments), host=self._hosts[stage.name])
+        with self._record.timing(stage.name), blamed_on(stage.name):
+            stage.plugin.prepare_run(context)
+        self._prepared.append((stage.name, stage.plugin, context))
+
+    def _work(self) -> None:
+        first = self.stages[self._names[0]]
+        if first.signature.role == "control":
+            with self._record.timing(first.name), blamed_on(first.name):
+                self.control(first)
+            return
+        self.run.dataflow().begin_phase(self.stages)
+        suspects: dict[str, type] = {}
+        for name, stage in self.stages.items():
+            self.run.interrupts.check()
+            self.run.current_stage, suspects[name] = name, stage.cls
+            with self._record.timing(name), blamed_on(name, suspects):
+                self._reconfigure(stage)
+                self.work(stage)
+            self._record.channel.flush_log()
+        self.run.current_stage = None
+        self.run.ledger.settle(suspects)
+        self.run.ledger.check_limits(self.stages.values())
+        # A plugin may have swallowed the exception that a signal raised.
+        self.run.interrupts.check()
+
+    def _reconfigure(self, stage: Stage) -> None:
+        """Configure a stage again if the run has found out more about its inputs than was known."""
+        wiring = self.run.wiring
+
+        def found(output: Output) -> Shape:
+            return wiring.shape(output) if output.port == ERROR_PORT else self.run.dataflow().shape(output)
+
+        inputs = self.run.plan.graph.inputs[stage.name]
+        if {key: found(output) for key, output in inputs.items()} != wiring.inputs[stage.name]:
+            fail_on(stage.name, wiring.configure(stage, found))
+
+    def work(self, stage: Stage) -> None:
+        fields = self._record.context_fields(stage.name)
+        context = SparkExecutionPluginContext(
+            **fields, arguments=dict(self.run.arguments), host=self._hosts[stage.name]
+        )
+        Work(stage, self.run.wiring.interfaces[stage.name], context, self.run.dataflow()).do()
+
+    def control(self, stage: Stage) -> None:
+        counts = {
+            name: {key: getattr(report, key) for key in ("records_in", "records_out", "records_error")}
+            for name, report in self._report.stages.items()
+            if report.handles_rows
+        }
+        arguments = self.run.arguments
+        context = ActionContext(
+            **self._record.context_fields(stage.name),
+            arguments=arguments,
+            host=None,
+            succeeded=self._report.failure is None,
+            counts=counts,
+        )
+        if isinstance(stage.plugin, Condition):
+            if (result := stage.plugin.apply(context)) not in (True, False):
+                raise PluginError(f"apply returned {brief(result)}", "Return True or False.")
+            self.run.results[stage.name] = bool(result)
+            context.logger.info("The condition is %s.", setting_text(bool(result)))
+        elif isinstance(stage.plugin, Action):
+            stage.plugin.run(context)
+        arguments.update({key: setting_text(value) for key, value in arguments.items()})
+
+    def commit(self) -> None:
+        try:
+            published = self.transaction.commit()
+        except HalfPublished:
+            self._report.unfinished_commit = True
+            raise
+        finally:
+            for note in self.transaction.notes:
+                self._record.warn(note)
+        self._report.published += published
+        for name in published:
+            self._record.logger.info("Published %s.", name)
+
+    def _roll_back(self) -> None:
+        self.run.spark.cancel_jobs()
+        try:
+            self.transaction.roll_back()
+        except OSError as error:
+            self._record.warn(f"Some staged files are left for the next run to remove: {error}")
+
+    def _finish(self, succeeded: bool) -> None:
+        for name in self._names:
+            report = self._report.stages[name]
+            self._hosts[name].transaction = None
+            if report.handles_rows:
+                self.run.ledger.fill(name, report)
+            if succeeded:
+                report.status = Status.COMPLETED
+                for loss in self.run.ledger.losses(name):
+                    self._record.warn(loss, name)
+        for name, plugin, context in self._prepared:
+            try:
+                with self._record.timing(name):
+                    plugin.on_run_finish(succeeded, context)
+            except (Exception, SystemExit) as error:
+                self._record.warn_of(error, name, "on_run_finish failed")
+
+
+def fail_on(stage: str, faults: Sequence[Fault]) -> None:
+    if faults:
+        text = " ".join(str(fault).removeprefix(f"{stage}: ").removeprefix(f"{stage}.") for fault in faults)
+        raise StageFailure(Failure(text, stage=stage))

@@ -1,0 +1,140 @@
+"""One run's report and log as they grow, with secrets masked."""
+
+from __future__ import annotations
+
+import datetime as dt
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import attrs
+
+from pipeline_exec.planning.plan import Plan
+from pipeline_exec.runtime.channel import Channel, StageLogger, StageMetrics
+from pipeline_exec.runtime.failures import StageFailure, explain
+from pipeline_exec.store.report import Failure, Reject, RunReport, StageReport, Status
+from pipeline_exec.store.runs import LogLine, Runs, new_run_id
+
+
+class RunRecord:
+    def __init__(self, plan: Plan, runs: Runs) -> None:
+        self._plan, self._runs, self._mask = plan, runs, plan.secrets.mask
+        self._began = time.monotonic()
+        started = dt.datetime.now(dt.UTC)
+        self.report = RunReport(
+            run_id=new_run_id(started),
+            pipeline=plan.spec.name,
+            started=started.isoformat(timespec="seconds"),
+            logical_start_time=plan.logical_start_time.isoformat(),
+            arguments=dict(plan.arguments),
+            stages={
+                name: StageReport(stage.cls.name, handles_rows=stage.signature.role != "control")
+                for name, stage in plan.stages.items()
+            },
+        )
+        self.channel = Channel(self._write_log)
+        self.logger = StageLogger(None, self.channel)
+        self.traceback = ""
+        """Of the failure, in full."""
+
+    def context_fields(self, stage: str) -> dict[str, Any]:
+        """What every context has but its arguments and its host."""
+        return {
+            "pipeline_name": self.report.pipeline,
+            "stage_name": stage,
+            "run_id": self.report.run_id,
+            "logical_start_time": self._plan.logical_start_time,
+            "time_zone": self._plan.spec.time_zone,
+            "metrics": StageMetrics(stage, self.channel),
+            "logger": StageLogger(stage, self.channel),
+        }
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            report = self.report.stages[stage]
+            report.seconds = round(report.seconds + time.monotonic() - began, 3)
+
+    def warn(self, message: str, stage: str | None = None) -> None:
+        self.report.warnings.append(self._mask(message))
+        StageLogger(stage, self.channel).warning("%s", message)
+
+    def warn_of(self, error: BaseException, stage: str, what: str) -> None:
+        """Note an error that does not change the run's outcome."""
+        failure = attrs.evolve(explain(error, stage, {}).failure, stage=None, remedy="")
+        self.warn(f"{stage}: {what}: {failure}", stage)
+
+    def fail(self, error: BaseException) -> None:
+        explained = explain(error, None, {})
+        self.traceback = self._mask("".join(traceback.format_exception(error.__cause__ or error)))
+        self.report.status, self.report.failure = Status.FAILED, explained.failure
+        if stage := self.report.stages.get(explained.failure.stage or ""):
+            stage.status = Status.FAILED
+            self._keep_rejects(stage, explained)
+        self.report.settle_stages(Status.ABORTED)
+        StageLogger(explained.failure.stage, self.channel).error("%s", explained.failure)
+        self.logger.debug("%s", self.traceback)
+
+    def _keep_rejects(self, stage: StageReport, explained: StageFailure) -> None:
+        """A task that fails sends no tally, so its rejects come with its failure."""
+        if explained.rejects:
+            stage.rejects = explained.rejects
+            stage.records_error = max(stage.records_error, explained.rejected)
+
+    def kill(self, signal: str) -> None:
+        self.report.status, self.report.failure = Status.KILLED, Failure(f"the run was stopped by {signal}")
+        self.report.settle_stages(Status.KILLED)
+        self.logger.error("%s", self.report.failure)
+
+    def save(self) -> None:
+        self.channel.flush_log()
+        self.report.seconds = round(time.monotonic() - self._began, 3)
+        self._mask_report()
+        self._runs.save(self.report)
+
+    def save_progress(self) -> None:
+        """What is published stays published, so a history that cannot be written fails nothing."""
+        with suppress(OSError):
+            self.save()
+
+    def finish(self) -> None:
+        for (stage, name), count in self.channel.notes.metrics.items():
+            metrics = self.report.stages[stage].metrics
+            metrics[name] = metrics.get(name, 0) + count
+        self.report.settle_stages(Status.ABORTED)
+        self.logger.info("The run ended as %s.", self.report.status)
+        try:
+            self.save()
+        except OSError as error:
+            self.report.warnings.append(f"The run's report could not be saved in the history: {error}")
+
+    def _mask_report(self) -> None:
+        report, mask = self.report, self._mask
+        report.arguments = {key: mask(value) for key, value in report.arguments.items()}
+        report.published = list(map(mask, report.published))
+        if failure := report.failure:
+            frames = list(map(mask, failure.frames))
+            report.failure = Failure(mask(failure.message), mask(failure.remedy), failure.stage, frames)
+        for stage in report.stages.values():
+            stage.rejects = [
+                Reject(
+                    mask(reject.message),
+                    mask(reject.record),
+                    reject.code,
+                    reject.file and mask(reject.file),
+                    reject.position,
+                )
+                for reject in stage.rejects
+            ]
+
+    def _write_log(self, line: LogLine) -> None:
+        self._runs.append_log(self.report.run_id, attrs.evolve(line, message=self._mask(line.message)))
+
+    def write_spark_log(self, line: str) -> None:
+        with suppress(OSError), self._runs.spark_log(self.report.run_id).open("a", encoding="utf-8") as file:
+            file.write(self._mask(line))

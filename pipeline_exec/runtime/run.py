@@ -1,0 +1,134 @@
+"""One run of a plan, from its first step to its post-actions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+
+from pipeline_api.configurer import setting_text
+from pipeline_api.errors import HeadraceError
+from pipeline_exec.formats import PipelineSource
+from pipeline_exec.planning.plan import Plan, plan_pipeline
+from pipeline_exec.planning.registry import PluginSource
+from pipeline_exec.planning.wiring import Wiring
+from pipeline_exec.runtime.commit.state import active_run
+from pipeline_exec.runtime.dataflow import Dataflow
+from pipeline_exec.runtime.ledger import Ledger
+from pipeline_exec.runtime.phase import Phase
+from pipeline_exec.runtime.record import RunRecord
+from pipeline_exec.runtime.session import SparkRun
+from pipeline_exec.runtime.signals import Interrupts
+from pipeline_exec.store.home import home_folder
+from pipeline_exec.store.report import RunReport, Status
+from pipeline_exec.store.runs import Runs
+
+
+def run_pipeline(
+    path_or_spec: PipelineSource,
+    *,
+    plugins: Iterable[PluginSource] = (),
+    arguments: Mapping[str, object] | None = None,
+    conf: Mapping[str, object] | None = None,
+    name: str | None = None,
+) -> RunReport:
+    """Run a pipeline file, or its JSON as a dict, and return the report, also if the run failed or was stopped.
+
+    `plugins` holds paths as for `--plugins`, classes or modules. `conf` holds Spark settings as for `--conf`.
+    Raises `InvalidPipeline` if the pipeline is refused before it runs.
+    """
+    return Run(plan_pipeline(path_or_spec, plugins, arguments, name=name, to_run=True), conf).execute()
+
+
+class Run:
+    phase_class = Phase
+    dataflow_class = Dataflow
+
+    def __init__(self, plan: Plan, conf: Mapping[str, object] | None = None, history: Runs | None = None) -> None:
+        self.plan, self.home = plan, home_folder()
+        self.arguments = dict(plan.arguments)
+        self.results: dict[str, bool] = {}
+        """Of the conditions that have run."""
+        self.current_stage: str | None = None
+        self.record = RunRecord(plan, history or Runs(self.home))
+        self.interrupts = Interrupts()
+        self.wiring = Wiring(plan.graph, plan.classes)
+        self.ledger = Ledger(plan.graph, self.record.channel)
+        overrides = {key: setting_text(value) for key, value in (conf or {}).items()}
+        run_id = self.record.report.run_id
+        self.spark = SparkRun(plan, run_id, overrides, self.record.write_spark_log, self.interrupts.install)
+        self._dataflow: Dataflow | None = None
+        self._phase_numbers = itertools.count(1)
+
+    def dataflow(self) -> Dataflow:
+        """Start Spark, if this run has not yet."""
+        if self._dataflow is None:
+            session = self.spark.start()
+            self.record.channel.connect(session.sparkContext)
+            self._dataflow = self.dataflow_class(self.plan, session, self.ledger)
+        return self._dataflow
+
+    def execute(self) -> RunReport:
+        with self.interrupts.handled(), ExitStack() as registered:
+            with self.interrupts.shielded():
+                self._register(registered)
+            try:
+                self._run_steps()
+            except KeyboardInterrupt:
+                self.record.kill(self.interrupts.received or "SIGINT")
+            except Exception as error:
+                # An interrupted call into the JVM can surface as some other error.
+                if self.interrupts.received:
+                    self.record.kill(self.interrupts.received)
+                else:
+                    self.record.fail(error)
+            with self.interrupts.shielded():
+                try:
+                    self._run_post_actions()
+                finally:
+                    self._release()
+                    self.record.finish()
+                    registered.close()
+        return self.record.report
+
+    def _register(self, registered: ExitStack) -> None:
+        try:
+            recovery = registered.enter_context(active_run(self.home, self.record.report.run_id))
+            self.record.save()
+        except OSError as error:
+            raise HeadraceError(
+                f"the home folder {self.home} cannot be written: {error.strerror}; nothing was written",
+                "Make room or change its permissions, or set HEADRACE_HOME.",
+            ) from None
+        self.record.logger.info('The run of "%s" started.', self.plan.spec.name)
+        for note in (*recovery.notes, *self.plan.registry.broken_packages):
+            self.record.warn(note)
+
+    def _run_steps(self) -> None:
+        for step in self.plan.schedule.steps:
+            self.interrupts.check()
+            branches = self.plan.schedule.branches
+            if names := [name for name in step if branches[name] <= self.results.items()]:
+                self._run_phase(names)
+                self.record.save_progress()
+        self.record.report.status = Status.COMPLETED
+
+    def _run_phase(self, names: Sequence[str]) -> None:
+        self.phase_class(self, names, next(self._phase_numbers)).execute()
+
+    def _run_post_actions(self) -> None:
+        report = self.record.report
+        for spec in self.plan.spec.post_actions:
+            condition = self.plan.build(spec, self.arguments).run_condition
+            report.stages[spec.name].status = Status.SKIPPED
+            if condition in ("completion", "success" if report.succeeded else "failure"):
+                try:
+                    self._run_phase([spec.name])
+                except (Exception, KeyboardInterrupt) as error:
+                    report.stages[spec.name].status = Status.FAILED
+                    self.record.warn_of(error, spec.name, "the post-action failed")
+
+    def _release(self) -> None:
+        if self._dataflow:
+            self._dataflow.release()
+        self.spark.close()

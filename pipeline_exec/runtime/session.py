@@ -1,0 +1,126 @@
+"""One run's use of Spark: who chose which setting, and a session of its own."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from py4j.protocol import Py4JError
+from pyspark.sql import SparkSession
+
+from pipeline_api.errors import PluginError
+from pipeline_api.hosting.spark import SESSION_SETTINGS
+from pipeline_exec.planning.plan import Plan
+from pipeline_exec.runtime.engine import ENGINE, Listener, default_settings
+from pipeline_exec.runtime.shipping import ship
+
+_CANCEL_SECONDS = 30
+# PySpark logs each of these errors, as JSON, besides raising it.
+_ECHOING_LOGGERS = ("DataFrameQueryContextLogger", "SQLQueryContextLogger")
+
+
+class SparkRun:
+    def __init__(
+        self, plan: Plan, run_id: str, overrides: Mapping[str, str], listener: Listener, started: Callable[[], None]
+    ) -> None:
+        self._plan, self._run_id, self._overrides = plan, run_id, overrides
+        self._listener, self._started = listener, started
+        self._choices = {key: (value, "the pipeline") for key, value in plan.spark_settings.items()}
+        self.session: SparkSession | None = None
+
+    def choose(self, stage: str, settings: Mapping[str, str]) -> None:
+        for key, value in settings.items():
+            if key in self._overrides:
+                continue
+            chosen, chooser = self._choices.setdefault(key, (value, f'"{stage}"'))
+            if chosen != value:
+                raise PluginError(
+                    f"it sets {key} to {value}, but {chooser} set it to {chosen}",
+                    f"Make them agree, or decide with --conf {key}=VALUE.",
+                )
+            if self.session:
+                _apply(self.session, {key: value})
+
+    def start(self) -> SparkSession:
+        if self.session is None:
+            with ENGINE.lock:
+                ENGINE.listeners.append(self._listener)
+                session = self._new_session(
+                    {key: value for key, (value, _) in self._choices.items()} | {**self._overrides}
+                )
+                self._started()
+                ship(session.sparkContext, self._plan.registry)
+            session.sparkContext.setJobGroup(self._run_id, self._plan.spec.name, interruptOnCancel=True)
+            for name in _ECHOING_LOGGERS:
+                logging.getLogger(name).disabled = True
+            self.session = session
+        return self.session
+
+    def _new_session(self, chosen: dict[str, str]) -> SparkSession:
+        shared = ENGINE.running()
+        if shared is None or (ENGINE.can_restart and _needs_restart(shared, chosen)):
+            defaults = default_settings(chosen.get("spark.master")) | {**self._plan.spec.resources}
+            shared = ENGINE.start(defaults | {"spark.app.name": self._plan.spec.name}, chosen)
+        session = shared.newSession()
+        for key in ENGINE.leftovers(chosen):
+            if session.conf.isModifiable(key):
+                session.conf.unset(key)
+        _apply(session, SESSION_SETTINGS | {"spark.sql.session.timeZone": self._plan.spec.time_zone} | chosen)
+        return session
+
+    def task_progress(self) -> tuple[int, int]:
+        """The finished and the total tasks of the Spark stages that are running."""
+        if self.session is None:
+            return 0, 0
+        tracker = self.session.sparkContext.statusTracker()
+        stages = [info for stage in tracker.getActiveStageIds() if (info := tracker.getStageInfo(stage))]
+        return sum(info.numCompletedTasks for info in stages), sum(info.numTasks for info in stages)
+
+    def cancel_jobs(self) -> None:
+        """Cancel this run's jobs and wait for their tasks, which could otherwise write to staging after a rollback."""
+        if self.session is None:
+            return
+        context = self.session.sparkContext
+        deadline = time.monotonic() + _CANCEL_SECONDS
+        with suppress(Py4JError, OSError):
+            context.cancelJobGroup(self._run_id)
+            tracker = context.statusTracker()
+            while time.monotonic() < deadline:
+                # The tracker hears of tasks through a queue, so give it a moment before each look.
+                time.sleep(0.1)
+                jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(self._run_id)))
+                stages = filter(None, (tracker.getStageInfo(stage) for job in jobs for stage in job.stageIds))
+                if not any(stage.numActiveTasks for stage in stages):
+                    return
+
+    def close(self) -> None:
+        with ENGINE.lock:
+            if self._listener in ENGINE.listeners:
+                ENGINE.listeners.remove(self._listener)
+        session, self.session = self.session, None
+        if session:
+            with suppress(Py4JError, OSError):
+                session.sparkContext.setLocalProperty("spark.jobGroup.id", None)  # type: ignore[arg-type]
+
+
+def _is_fixed(session: SparkSession, key: str) -> bool:
+    return key.startswith("spark.") and not session.conf.isModifiable(key)
+
+
+def _needs_restart(session: SparkSession, chosen: Mapping[str, str]) -> bool:
+    started_with = session.sparkContext.getConf()
+    differing = [key for key, value in chosen.items() if started_with.get(key) != value]
+    return any(_is_fixed(session, key) for key in differing + ENGINE.leftovers(chosen))
+
+
+def _apply(session: SparkSession, settings: Mapping[str, str]) -> None:
+    for key, value in settings.items():
+        if not _is_fixed(session, key):
+            session.conf.set(key, value)
+        elif session.sparkContext.getConf().get(key) != value:
+            raise PluginError(
+                f"{key} can no longer change, because Spark is already running",
+                "Set it in the pipeline's properties, in the first phase or with --conf, before anything starts Spark.",
+            )

@@ -1,0 +1,55 @@
+"""SIGINT and SIGTERM as an exception that waits while stopping would do harm."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Py4J knows how to abandon a call on a `KeyboardInterrupt`, and a plugin's `except Exception` lets it pass."""
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self.received: str | None = None
+        self._shielded = False
+
+    @contextmanager
+    def handled(self) -> Iterator[None]:
+        previous = {number: signal.getsignal(number) for number in _SIGNALS}
+        self.install()
+        try:
+            yield
+        finally:
+            if threading.current_thread() is threading.main_thread():
+                for number, handler in previous.items():
+                    signal.signal(number, handler or signal.SIG_DFL)
+
+    def install(self) -> None:
+        """Call it again after creating a SparkContext, which takes SIGINT for itself."""
+        if threading.current_thread() is threading.main_thread():
+            for number in _SIGNALS:
+                signal.signal(number, self._handle)
+
+    def _handle(self, number: int, _: object) -> None:
+        first = self.received is None
+        self.received = self.received or signal.Signals(number).name
+        # A second Ctrl-C breaks out of a hook that hangs. The next run recovers whatever that leaves.
+        if (first and not self._shielded) or (not first and number == signal.SIGINT):
+            raise Interrupted
+
+    @contextmanager
+    def shielded(self) -> Iterator[None]:
+        """Hold a signal back until the next `check`."""
+        before, self._shielded = self._shielded, True
+        try:
+            yield
+        finally:
+            self._shielded = before
+
+    def check(self) -> None:
+        if self.received:
+            raise Interrupted

@@ -1,0 +1,56 @@
+"""A pipeline as plain data, whatever format it came from."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import attrs
+
+from pipeline_api.errors import Fault, HeadraceError
+
+
+@attrs.frozen
+class StageSpec:
+    name: str
+    type: str
+    plugin: str
+    properties: Mapping[str, Any] = attrs.field(factory=dict)
+    phase: object = None
+    """As it was written; planning checks it."""
+
+
+@attrs.frozen
+class Connection:
+    source: str
+    target: str
+    port: str | None = None
+    branch: bool | None = None
+    """For a connection that leaves a condition: the result that takes it."""
+
+
+@attrs.frozen(kw_only=True)
+class PipelineSpec:
+    name: str
+    stages: tuple[StageSpec, ...]
+    connections: tuple[Connection, ...] = ()
+    post_actions: tuple[StageSpec, ...] = ()
+    description: str = ""
+    time_zone: str = "UTC"
+    spark_settings: Mapping[str, str] = attrs.field(factory=dict)
+    resources: Mapping[str, str] = attrs.field(factory=dict)
+    """Spark settings that only size the application, and so give way to any other choice."""
+    faults: tuple[Fault, ...] = ()
+    """What was wrong with the file but did not stop it from loading, so that planning reports it with the rest."""
+
+
+class InvalidPipeline(HeadraceError):
+    """The pipeline was refused before it ran. `faults` holds every mistake that was found."""
+
+    def __init__(self, pipeline: str, faults: Iterable[Fault]) -> None:
+        self.pipeline = pipeline
+        self.faults = list(dict.fromkeys(faults))
+        count = len(self.faults)
+        super().__init__(f"{pipeline}: {count} problem{'s' * (count != 1)}; nothing was written")
+        self.args = (pipeline, self.faults)
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"{self.message}.", *map(str, self.faults)])

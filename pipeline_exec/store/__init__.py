@@ -1,0 +1,1 @@
+"""What Headrace keeps under the home folder. `docs/home.md` describes each format."""

@@ -1,0 +1,83 @@
+"""Keyed datasets: a manifest that lists immutable segments of Parquet files, oldest first."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from pipeline_api.configurer import check_dataset_name
+from pipeline_api.errors import HeadraceError
+from pipeline_api.schema.model import Schema
+from pipeline_exec.store.home import read_document, write_document
+
+
+@attrs.frozen
+class Segment:
+    """Pairs with distinct keys. A key in a later segment hides the same key in an earlier one."""
+
+    folder: str
+    files: tuple[str, ...] = attrs.field(converter=tuple[str, ...])
+    rows: int
+
+
+@attrs.frozen
+class Manifest:
+    schema: Schema | None = None
+    """The fields `key` and `value`; None until the dataset has held a pair."""
+    segments: tuple[Segment, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        return {"schema": self.schema and self.schema.to_json(), "segments": list(map(attrs.asdict, self.segments))}
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> Manifest:
+        schema = document["schema"] and Schema.parse(document["schema"])
+        return cls(schema, tuple(Segment(**segment) for segment in document["segments"]))
+
+
+@attrs.frozen
+class Datasets:
+    home: Path
+
+    def folder(self, name: str) -> Path:
+        return self.home / "datasets" / check_dataset_name(name)
+
+    def names(self) -> list[str]:
+        return sorted(path.parent.name for path in self.home.glob("datasets/*/manifest.json"))
+
+    def load(self, name: str) -> Manifest | None:
+        document = read_document(self.folder(name) / "manifest.json")
+        return Manifest.from_json(document) if document else None
+
+    def save(self, name: str, manifest: Manifest) -> None:
+        """The caller holds the commit lock."""
+        write_document(self.folder(name) / "manifest.json", manifest.to_json())
+
+    def files(self, name: str, segment: Segment) -> list[str]:
+        return [str(self.folder(name) / segment.folder / file) for file in segment.files]
+
+    def remove_unlisted(self, name: str) -> None:
+        """Free the segments that were replaced. The caller knows that no run is reading or writing them."""
+        if manifest := self.load(name):
+            listed = {segment.folder for segment in manifest.segments}
+            for path in self.folder(name).iterdir():
+                if path.is_dir() and path.name not in listed:
+                    shutil.rmtree(path)
+
+
+def read_pairs(file: str, schema: Schema) -> Iterator[tuple[Any, Any]]:
+    """Read one file of a segment with the given key and value types."""
+    from pyarrow import parquet
+
+    from pipeline_api.codec.arrow import decode_batch
+
+    with parquet.ParquetFile(file) as reader:
+        for batch in reader.iter_batches(4096, use_threads=False):
+            fitting, faults = schema.conform(batch)
+            if faults:
+                raise HeadraceError(f"in {file}, {next(iter(faults.values()))}", "Read it with a type that holds this.")
+            yield from decode_batch(fitting, schema)

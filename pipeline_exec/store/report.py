@@ -1,0 +1,110 @@
+"""What a run did."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from pipeline_api.errors import sentences
+
+
+class Status(enum.StrEnum):
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    KILLED = "KILLED"
+    ABORTED = "ABORTED"
+    """Of a stage: another stage of its phase failed."""
+    SKIPPED = "SKIPPED"
+    """Of a stage: its branch was not taken, or the run ended before it."""
+
+
+@attrs.frozen
+class Reject:
+    """One rejected row, cut short enough to keep."""
+
+    message: str
+    record: str
+    code: int = 0
+    file: str | None = None
+    position: int | None = None
+
+    @property
+    def place(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.position) if part is not None)
+
+
+@attrs.frozen
+class Failure:
+    message: str
+    remedy: str = ""
+    stage: str | None = None
+    frames: list[str] = attrs.field(factory=list)
+    """The plugin author's own lines, outermost first."""
+
+    def __str__(self) -> str:
+        head = f'stage "{self.stage}": ' if self.stage else ""
+        return "\n  at ".join([head + sentences(self.message, self.remedy), *self.frames])
+
+
+@attrs.define
+class StageReport:
+    """The counts are exact once the stage has COMPLETED. Until then they cover the partitions that finished."""
+
+    plugin: str
+    status: Status = attrs.field(default=Status.PENDING, converter=Status)
+    records_in: int = 0
+    records_out: int = 0
+    records_error: int = 0
+    ports: dict[str, int] = attrs.field(factory=dict)
+    metrics: dict[str, int] = attrs.field(factory=dict)
+    seconds: float = 0.0
+    """The time in this stage's hooks. Spark is lazy, so a sink's includes the stages that were fused with it."""
+    rejects: list[Reject] = attrs.field(factory=list)
+    """A sample."""
+    handles_rows: bool = True
+
+
+@attrs.define(kw_only=True)
+class RunReport:
+    """The outcome of a run. `to_json` gives what `--report` writes."""
+
+    run_id: str
+    pipeline: str
+    status: Status = attrs.field(default=Status.RUNNING, converter=Status)
+    started: str
+    logical_start_time: str
+    seconds: float = 0.0
+    arguments: dict[str, str] = attrs.field(factory=dict)
+    stages: dict[str, StageReport] = attrs.field(factory=dict)
+    published: list[str] = attrs.field(factory=list)
+    """The paths, datasets and positions that were committed."""
+    unfinished_commit: bool = False
+    """Whether a commit was decided but could not be carried out; the next run completes it."""
+    warnings: list[str] = attrs.field(factory=list)
+    failure: Failure | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status is Status.COMPLETED
+
+    def to_json(self) -> dict[str, Any]:
+        return attrs.asdict(self, value_serializer=lambda _, __, value: str(value) if type(value) is Status else value)
+
+    @classmethod
+    def from_json(cls, document: Mapping[str, Any]) -> RunReport:
+        stages = {
+            name: StageReport(**stage | {"rejects": [Reject(**reject) for reject in stage["rejects"]]})
+            for name, stage in document["stages"].items()
+        }
+        failure = document["failure"] and Failure(**document["failure"])
+        return cls(**{**document, "stages": stages, "failure": failure})
+
+    def settle_stages(self, running: Status) -> None:
+        """Give a final status to the stages that have none."""
+        for stage in self.stages.values():
+            stage.status = {Status.RUNNING: running, Status.PENDING: Status.SKIPPED}.get(stage.status, stage.status)
