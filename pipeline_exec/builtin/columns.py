@@ -1,0 +1,67 @@
+"""Naming fields: in Spark expressions, and in the faults of a config."""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from pipeline_api import PipelineConfigurer, Schema
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column
+
+
+def quoted(name: str) -> str:
+    """Spell a name so that Spark reads its dots, spaces and backticks as part of it."""
+    return "`" + name.replace("`", "``") + "`"
+
+
+def column(name: str) -> Column:
+    from pyspark.sql import functions as sql
+
+    return sql.col(quoted(name))
+
+
+def spare_name(wanted: str, taken: Iterable[str]) -> str:
+    """Return a name for a working column that is none of `taken`."""
+    names = set(taken)
+    while wanted in names:
+        wanted += "_"
+    return wanted
+
+
+def suggestion(word: str, choices: Iterable[str], noun: str) -> str:
+    """Word the remedy for a wrong name: the nearest choice, or else the first few."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.casefold()[:100], by_folded, n=1):
+        return f'Did you mean "{by_folded[nearest[0]]}"?'
+    return f"The {noun} are: {', '.join(list(by_folded.values())[:20])}{', ...' if len(by_folded) > 20 else '.'}"
+
+
+def check_fields(
+    configurer: PipelineConfigurer, names: Iterable[str], property: str, schema: Schema | None = None
+) -> bool:
+    """Report each name that `schema` (by default the input's) lacks.
+
+    Returns whether all are known to be there, so False also while the schema is unknown.
+    """
+    schema = schema or configurer.input_schema
+    if schema is None:
+        return False
+    missing = [name for name in dict.fromkeys(names) if name not in schema]
+    for name in missing:
+        remedy = suggestion(name, schema.names, "fields")
+        configurer.add_failure(f'the input has no field "{name}"', remedy, property=property)
+    return not missing
+
+
+def check_unique(configurer: PipelineConfigurer, names: Iterable[str], property: str) -> bool:
+    """Report each name that the output would have twice, and return whether there is none."""
+    repeated = [name for name, count in Counter(names).items() if count > 1]
+    for name in repeated:
+        configurer.add_failure(
+            f'the output would have the field "{name}" twice', "Give each field its own name.", property=property
+        )
+    return not repeated
