@@ -21,7 +21,12 @@ SAMPLES = Path(sample_plugins.__file__).parent
 def run(spark, tmp_path, monkeypatch):
     shutil.copytree(SAMPLES / "data", tmp_path / "data")
     monkeypatch.chdir(tmp_path)
-    return lambda name: pipeline_exec.run_pipeline(SAMPLES / "pipelines" / f"{name}.json")
+
+    def run_sample(name):
+        report = pipeline_exec.run_pipeline(SAMPLES / "pipelines" / f"{name}.json")
+        assert report.status == "COMPLETED", report.failure
+
+    return run_sample
 
 
 def rows_of(path):
