@@ -12,7 +12,15 @@ import pyarrow.compute as pc
 from pipeline_api import Field
 from pipeline_exec.builtin.files.dialect import Cells
 from pipeline_exec.builtin.files.framing import Block, BrokenRecordError, record_blocks, record_edge
-from pipeline_exec.builtin.files.header import Top, check_shape, locate_fields, repeats_names
+from pipeline_exec.builtin.files.header import (
+    IF_NO_HEADER,
+    Top,
+    are_numbered,
+    check_shape,
+    locate_fields,
+    may_have_header,
+    repeats_names,
+)
 from pipeline_exec.builtin.files.listing import InputFile
 from pipeline_exec.builtin.files.notation import Notation
 from pipeline_exec.builtin.files.readers import TEXT, Request, Rows, TextReader
@@ -25,7 +33,7 @@ _BAD_QUOTES = (
     "a quoted cell does not end at its closing quote. Double each quote inside it or, if quotes mean nothing in this "
     'file, set "enableQuotedValues" to false'
 )
-_IS_HEADER = 'the row holds the names of the fields. If it is a header, set "skipHeader" to true'
+_IF_HEADER = 'If this row is a header, set "skipHeader" to true'
 
 
 class DelimitedReader(TextReader):
@@ -73,6 +81,7 @@ class _Table:
     unnamed: range
     """The columns that must be empty, because nothing would receive their values."""
     skips_blanks: bool
+    may_have_header: bool
 
     @classmethod
     def of(cls, top: Top, request: Request, config: SourceConfig, notation: Notation) -> _Table:
@@ -82,14 +91,14 @@ class _Table:
             indexes = {field.name: index for index, field in enumerate(request.fields)}
         fields = {indexes[field.name]: field for field in request.fields if field.name in indexes}
         least = most = max(fields, default=0) + 1
-        if top.is_header or not config.schema:
+        if top.is_header or are_numbered(request.fields):
             least, most = max(least, len(top.names())), max(least, len(top.cells))
         skips_blanks = config.skip_blank_rows
         if skips_blanks is None:
             # With one column, an empty line is the only way to write a null.
             skips_blanks = most > 1 or not all(field.type.nullable for field in fields.values())
         unnamed = range(least, most if request.exhaustive else least)
-        return cls(top, notation, fields, range(least, most + 1), unnamed, skips_blanks)
+        return cls(top, notation, fields, range(least, most + 1), unnamed, skips_blanks, may_have_header(config))
 
     def rows(self, block: Block) -> Rows:
         content, dialect = self.top.content, self.top.dialect
@@ -104,7 +113,7 @@ class _Table:
         for index, field in self.fields.items():
             columns[field.name], more = convert_text(texts[index], field.type, field.name, self.notation)
             faults = more | faults
-        faults |= self._headers_among(block)
+        faults |= self._repeated_headers(block) if self.top.is_header else self._unskipped_header(block, faults)
         blank = []
         if self.skips_blanks and all(column.null_count for column in texts.values()):
             all_null = functools.reduce(pc.and_, (column.is_null() for column in texts.values()))
@@ -115,17 +124,21 @@ class _Table:
 
         return Rows(count, columns, origin, faults, blank)
 
-    def _headers_among(self, block: Block) -> Faults:
-        top = self.top
-        if top.is_header:
-            header = top.text.encode()
-            if len(top.cells) == 1 or header not in block.data:
-                return {}
-            rows = (row for row in range(len(block.records)) if block.text(row).removeprefix("\ufeff") == top.text)
-            return dict.fromkeys(rows, "the row repeats the header, as when files have been joined")
-        if 0 <= top.start - block.offset < len(block.data) and repeats_names(top.cells, list(self.fields.values())):
-            return {len(block.data[: top.start - block.offset].splitlines()): _IS_HEADER}
-        return {}
+    def _repeated_headers(self, block: Block) -> Faults:
+        header = self.top.text
+        if self.widths[-1] == 1 or header.encode() not in block.data:
+            return {}
+        rows = (row for row in range(len(block.records)) if block.text(row).removeprefix("\ufeff") == header)
+        return dict.fromkeys(rows, "the row repeats the header, as when files have been joined")
+
+    def _unskipped_header(self, block: Block, faults: Faults) -> Faults:
+        offset = self.top.start - block.offset
+        if not (self.may_have_header and 0 <= offset < len(block.data)):
+            return {}
+        row = len(block.data[:offset].splitlines())
+        if repeats_names(self.top.cells, list(self.fields.values())):
+            return {row: f"the row holds the names of the fields. {_IF_HEADER}. {IF_NO_HEADER}"}
+        return {row: f"{faults[row]}. {_IF_HEADER}"} if row in faults else {}
 
     def _texts(self, block: Block) -> tuple[dict[int, pa.Array], Faults]:
         dialect, width = self.top.dialect, self.widths[-1]

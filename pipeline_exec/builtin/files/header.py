@@ -17,9 +17,12 @@ from pipeline_exec.builtin.files.readers import Request, match_columns
 from pipeline_exec.builtin.files.source_config import SourceConfig
 from pipeline_exec.builtin.files.wording import counted, folded, listed, shown
 
-_SEP_LINE = re.compile(rb'"?sep=([^\r\n"])"?\1*[\r\n]*', re.IGNORECASE)
+IF_NO_HEADER = 'If there is no header, set "columnsBy" to position'
+
+_SEP_LINE = re.compile(rb'sep=([^\r\n"])\1*[\r\n]*', re.IGNORECASE)
 _COMMON_DELIMITERS = ",;\t|"
 _ROWS_SEARCHED = 30
+_WORDS = (Kind.STRING, Kind.BYTES)
 
 
 @attrs.frozen
@@ -69,7 +72,7 @@ class Top:
             while len(cells) > 1 and not cells[-1]:
                 cells.pop()
         else:
-            cells = ([] if _are_numbered(known) else [field.name for field in known]) + [""] * len(cells)
+            cells = ([] if are_numbered(known) else [field.name for field in known]) + [""] * len(cells)
             cells = cells[: len(self.cells)]
         return [cell or f"column_{number}" for number, cell in enumerate(cells, 1)]
 
@@ -89,7 +92,7 @@ def locate_fields(top: Top, request: Request, config: SourceConfig) -> dict[str,
         check_shape(top, fields, config)
     if top.is_header and config.columns_by != "position" and (shared or config.columns_by or not config.schema):
         return match_columns(file, top.names(), request)
-    if not top.is_header and _are_numbered(fields):
+    if not top.is_header and are_numbered(fields):
         return match_columns(file, top.names(), request)
     if top.is_header and fields:
         _check_header_by_position(top, fields, config)
@@ -105,11 +108,11 @@ def check_shape(top: Top, fields: Sequence[Field], config: SourceConfig) -> None
             f"{file} seems to be delimited by {shown(delimiter)}, not by {shown(top.dialect.delimiter)}",
             f'Set "delimiter" to {shown(delimiter)}.',
         )
-    if offset := _later_header(top, fields, later):
+    if may_have_header(config) and (offset := _later_header(top, fields, later)):
         line = top.content.line_at(offset)
         raise PluginError(
             f"{file} seems to have its header on line {line}, below {shown(top.text)}",
-            f'Set "skipRows" to {line - 1}' + ("." if top.is_header else ' and "skipHeader" to true.'),
+            f'Set "skipRows" to {line - 1}' + ("." if top.is_header else f' and "skipHeader" to true. {IF_NO_HEADER}.'),
         )
 
 
@@ -133,6 +136,11 @@ def _later_header(top: Top, fields: Sequence[Field], later: list[tuple[int, str]
     named = len(top.names())
     wider = [offset for offset, cells in rows.items() if any(cells[named:])]
     return wider[0] if top.is_header and len(wider) > max(1, len(rows) // 2) else None
+
+
+def may_have_header(config: SourceConfig) -> bool:
+    """Having no header is only the default, until `columnsBy` confirms it."""
+    return config.skip_header or config.columns_by is None
 
 
 def repeats_names(cells: Sequence[str | None], fields: Sequence[Field]) -> bool:
@@ -162,9 +170,6 @@ def _check_header_by_position(top: Top, fields: Sequence[Field], config: SourceC
         )
 
 
-_WORDS = (Kind.STRING, Kind.BYTES)
-
-
 def _labels(dialect: Dialect, text: str) -> list[str]:
     return [(cell or "").strip() for cell in attrs.evolve(dialect, null_values=()).cells(text) or []]
 
@@ -174,5 +179,5 @@ def _shared(cells: Sequence[str], fields: Sequence[Field]) -> int:
     return sum(folded(field.name) in names for field in fields)
 
 
-def _are_numbered(fields: Sequence[Field]) -> bool:
+def are_numbered(fields: Sequence[Field]) -> bool:
     return all(re.fullmatch(r"column_\d+", field.name) for field in fields)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -16,6 +17,8 @@ from pipeline_exec.builtin.files.splits import Split
 from pipeline_exec.builtin.files.text_values import Faults
 from pipeline_exec.builtin.files.wording import folded, shown
 
+_SURROGATE = re.compile("[\\ud800-\\udfff]")
+
 
 class JsonReader(TextReader):
     def fields_of(self, file: InputFile, known: Sequence[Field]) -> list[Field] | None:
@@ -29,7 +32,7 @@ class JsonReader(TextReader):
                 if key not in names and (spelling not in seen or spellings.count(spelling) > 1):
                     names[key] = None
             seen.update(spellings)
-        return [Field(name, TEXT) for name in names if name.isprintable()] or None
+        return [Field(name, TEXT) for name in names if not _SURROGATE.search(name)] or None
 
     def read(self, split: Split, request: Request) -> Iterator[Rows]:
         content = self.content(split.file)

@@ -55,6 +55,8 @@ def line_records(content: Content, start: int, end: int | None) -> Iterator[Reco
             except json.JSONDecodeError as error:
                 if text.strip():
                     reason = f"the line is not JSON: {_reason(error)} at column {error.colno}"
+                    if not error.pos:
+                        reason += '. If the records start further down, set "skipRows"'
                     yield Record(text, Malformed(reason), offset, index)
             except RecursionError:
                 yield Record(text, Malformed("the line nests too deeply"), offset, index)

@@ -5,9 +5,11 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, repeat
+from types import NoneType
 from typing import Any
 
+import attrs
 import numpy as np
 import pyarrow as pa
 
@@ -16,6 +18,7 @@ from pipeline_exec.builtin.files.notation import Notation
 from pipeline_exec.builtin.files.text_values import Faults, convert_text, missing
 from pipeline_exec.builtin.files.wording import folded, shown
 
+_NUMBERS = (Kind.INT, Kind.LONG, Kind.FLOAT, Kind.DOUBLE, Kind.DECIMAL)
 _ABSENT = object()
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
@@ -55,14 +58,19 @@ def convert_objects(
     columns, faults = {}, _repeated_keys(objects, prefix.rstrip(".") or "the record")
     for field in fields:
         path = prefix + field.name
-        values = [members.get(field.name, _ABSENT) for members in objects]
-        for key in spellings.get(folded(field.name), ()):
+        other_spellings = spellings.get(folded(field.name), ())
+        absent = _ABSENT if field.default or other_spellings else None
+        values = list(map(dict.get, objects, repeat(field.name), repeat(absent)))
+        for key in other_spellings:
             for row, members in enumerate(objects):
                 if key in members and field.name not in members:
                     if values[row] is not _ABSENT:
                         faults.setdefault(row, f"{path} is given twice, in different cases")
                     values[row] = members[key]
-        columns[field.name], more = _convert_member(values, field, path, notation)
+        if absent:
+            columns[field.name], more = _with_absent(values, field, path, notation)
+        else:
+            columns[field.name], more = convert_json(values, field.type, path, notation)
         faults = more | faults
     return columns, faults
 
@@ -73,7 +81,7 @@ def convert_json(values: Sequence[Any], type_: FieldType, path: str, notation: N
     return array, missing(array, type_, path) | faults
 
 
-def _convert_member(values: list[Any], field: Field, path: str, notation: Notation) -> tuple[pa.Array, Faults]:
+def _with_absent(values: list[Any], field: Field, path: str, notation: Notation) -> tuple[pa.Array, Faults]:
     absent = [row for row, value in enumerate(values) if value is _ABSENT]
     for row in absent:
         values[row] = None
@@ -97,13 +105,23 @@ def _repeated_keys(objects: Sequence[dict[str, Any]], path: str) -> Faults:
 
 def _scalars(values: Sequence[Any], type_: FieldType, path: str, notation: Notation) -> tuple[pa.Array, Faults]:
     faults: Faults = {}
-    if notation.null_values and type_.kind is Kind.STRING:
+    if type_.kind is Kind.BOOLEAN and set(map(type, values)) <= {bool, NoneType}:
+        return pa.array(values, pa.bool_()), faults
+    if type_.kind is Kind.BYTES:
+        # `true` and `1234` happen to be valid Base64.
+        faults = {
+            row: f"{path} is not a string" for row, value in enumerate(values) if type(value) not in (str, NoneType)
+        }
+    elif type_.kind is Kind.STRING and notation.null_values:
         values = [None if value in notation.null_values else value for value in values]
+    elif type_.kind in _NUMBERS and notation.point != ".":
+        # The stated marks are those of numbers in strings.
+        values = [value.replace(".", notation.point) if type(value) is Number else value for value in values]
     try:
         texts = pa.array(values, pa.string())
     except (pa.ArrowTypeError, UnicodeEncodeError):
         texts = pa.array([_as_text(row, value, path, faults) for row, value in enumerate(values)], pa.string())
-    array, more = convert_text(texts, type_, path, notation)
+    array, more = convert_text(texts, type_, path, attrs.evolve(notation, decimal_mark=notation.point))
     return array, more | faults
 
 

@@ -69,9 +69,9 @@ def _as_json(values: pa.Array, type_: FieldType) -> pa.Array:
 
 
 def _quoted_if_needed(texts: pa.Array, delimiter: str) -> pa.Array:
-    """Quote what would not read back: RFC 4180's cases, empty text, padding and a byte-order mark."""
+    """Quote what would not read back: RFC 4180's cases, empty text, padding, and what a file may begin with."""
     marks = "".join(rf"\x{{{ord(mark):x}}}" for mark in delimiter)
-    needed = pc.match_substring_regex(texts, rf'["\r\n\x00{marks}]|^$|^[ \t\x{{feff}}]|[ \t]$')
+    needed = pc.match_substring_regex(texts, rf'["\r\n\x00{marks}]|^$|^[ \t\x{{feff}}]|[ \t]$|^(?i:sep=)')
     if not needed.true_count:
         return texts
     return pc.if_else(needed, _joined('"', pc.replace_substring(texts, '"', '""'), '"'), texts)

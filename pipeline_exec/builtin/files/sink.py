@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
@@ -11,6 +12,7 @@ import attrs
 from pipeline_api import (
     Batches,
     DataFrameSink,
+    Field,
     Kind,
     Location,
     PipelineConfigurer,
@@ -64,6 +66,8 @@ class FileSink(DataFrameSink):
             configurer.add_failure("no field is left for the files", "Partition by fewer.", property="partitionBy")
         elif config.format in DELIMITED_FORMATS:
             check_flat(configurer, written, config.format)
+        elif config.format == "avro":
+            _check_avro(configurer, written)
         elif config.format == "text" and [field.type.kind for field in written] != [Kind.STRING]:
             configurer.add_failure(
                 f"text holds one string field, but the input has {Schema(written)}",
@@ -134,6 +138,18 @@ class FileSink(DataFrameSink):
         if self.config.single_file:
             folder.filesystem.move((folder / names[0]).path, staged.path)
             folder.filesystem.delete_dir(folder.path)
+
+
+def _check_avro(configurer: PipelineConfigurer, fields: Iterable[Field], prefix: str = "") -> None:
+    for field in fields:
+        path = prefix + field.name
+        if not re.fullmatch(r"[A-Za-z_]\w*", field.name, re.ASCII):
+            remedy = "Rename it with letters, digits and underscores, or write parquet."
+            configurer.add_failure(f'avro cannot name a field "{path}"', remedy, property="format")
+        if field.type.kind is Kind.MAP and field.type.keys.kind not in (Kind.STRING, Kind.ENUM):
+            remedy = "Make them strings, or write parquet."
+            configurer.add_failure(f"avro cannot hold the {field.type.keys} keys of {path}", remedy, property="format")
+        _check_avro(configurer, field.type.children, f"{path}.")
 
 
 def _write_frame(frame: DataFrame, parts: Parts) -> list[str]:

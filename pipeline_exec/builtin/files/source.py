@@ -35,8 +35,8 @@ _FORMATS_BY_PROPERTY = {
     "columnsBy": DELIMITED_FORMATS,
     "skipBlankRows": (*DELIMITED_FORMATS, "text"),
     "nullValue": _CELL_FORMATS,
-    "decimalMark": DELIMITED_FORMATS,
-    "groupingMark": DELIMITED_FORMATS,
+    "decimalMark": _CELL_FORMATS,
+    "groupingMark": _CELL_FORMATS,
     "dateFormat": _CELL_FORMATS,
     "timeFormat": _CELL_FORMATS,
     "timestampFormat": _CELL_FORMATS,
@@ -112,6 +112,8 @@ class FileSource(SparkSource[DynamicRecord]):
             regex=config.file_regex,
             missing_ok=config.ignore_non_existing_folders,
         )
+        if not files:
+            context.logger.warning("%s holds no file to read", config.path)
         return self.read_files(context, files)
 
     def read_files(self, context: SparkExecutionPluginContext, files: list[InputFile]) -> Batches:

@@ -20,6 +20,7 @@ from pipeline_exec.builtin.files.columnar import columns_for, fitted_rows, own_f
 from pipeline_exec.builtin.files.listing import InputFile
 from pipeline_exec.builtin.files.properties import SPARK_FORMATS
 from pipeline_exec.builtin.files.scan import Scan, reading
+from pipeline_exec.builtin.files.wording import quoted_name
 
 
 @attrs.frozen
@@ -44,9 +45,7 @@ class SparkReader:
         frame = self._load(files)
         needed = {column for file in files for column in columns_for(file, frame.columns, scan.request(file)).values()}
         names = [name for name in frame.columns if name in needed]
-        chosen = frame.select(
-            *("`" + name.replace("`", "``") + "`" for name in names), frame.metadataColumn("_metadata").file_path
-        )
+        chosen = frame.select(*map(quoted_name, names), frame.metadataColumn("_metadata").file_path)
         by_path = {file.location.absolute: file for file in files}
         all_names = frame.columns
 

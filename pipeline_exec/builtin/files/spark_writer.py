@@ -1,7 +1,10 @@
 """Writing ORC and Avro, which Spark encodes."""
 
-from pyspark.sql import DataFrame, functions
-from pyspark.sql.types import StringType
+import functools
+import operator
+from typing import cast
+
+from pyspark.sql import Column, DataFrame, functions, types
 
 from pipeline_api import Location
 from pipeline_exec.builtin.files import hive
@@ -9,13 +12,14 @@ from pipeline_exec.builtin.files.listing import is_hidden
 from pipeline_exec.builtin.files.parts import keep_only, writing
 from pipeline_exec.builtin.files.properties import SPARK_FORMATS
 from pipeline_exec.builtin.files.sink_config import SinkConfig
+from pipeline_exec.builtin.files.wording import quoted_name
+
+_GREGORIAN_START_MICROS = -12_219_292_800 * 10**6
 
 
 def write_with_spark(frame: DataFrame, config: SinkConfig, folder: Location) -> list[str]:
     """Fill a folder with part files, and return their relative paths."""
-    for name in config.partition_by:
-        if frame.schema[name].dataType == StringType():
-            frame = _refusing_null_lookalikes(frame, name, config.format)
+    frame = frame.select(*(_guarded(frame, field, config) for field in frame.schema))
     writer = (frame.coalesce(1) if config.single_file else frame).write.format(SPARK_FORMATS[config.format])
     if config.codec:
         writer = writer.option("compression", "uncompressed" if config.codec == "none" else config.codec)
@@ -29,11 +33,31 @@ def write_with_spark(frame: DataFrame, config: SinkConfig, folder: Location) -> 
     return names
 
 
-def _refusing_null_lookalikes(frame: DataFrame, name: str, format_: str) -> DataFrame:
-    column = frame["`" + name.replace("`", "``") + "`"]
-    message = (
-        f"{name} is empty text, which a partition of {format_} would turn into null. Write parquet, or replace it."
-    )
-    return frame.withColumn(
-        name, functions.when(column.isin("", hive.NULL), functions.raise_error(message)).otherwise(column)
-    )
+def _guarded(frame: DataFrame, field: types.StructField, config: SinkConfig) -> Column:
+    """Fail on the values that Spark would change without a word."""
+    column = frame[quoted_name(field.name)]
+    if field.name in config.partition_by:
+        changes = column.isin("", hive.NULL) if field.dataType == types.StringType() else None
+        what = "empty text, which a partition's name would turn into null"
+    else:
+        changes = _changes_in_orc(column, field.dataType) if config.format == "orc" else None
+        what = "a day before 1582-10-15 or a moment in the last second of 1969, which orc would shift"
+    if changes is None:
+        return column
+    failure = functions.raise_error(f"{field.name} holds {what}. Write parquet, or replace the value.")
+    return functions.when(changes, failure).otherwise(column).alias(field.name)
+
+
+def _changes_in_orc(column: Column, type_: types.DataType) -> Column | None:
+    if not any(kind in type_.json() for kind in ('"date"', '"timestamp"')):
+        return None
+    if isinstance(type_, types.StructType):
+        tests = (_changes_in_orc(column.getField(field.name), field.dataType) for field in type_)
+        return functools.reduce(operator.or_, (test for test in tests if test is not None), functions.lit(False))
+    if isinstance(type_, types.MapType):
+        entry = types.StructType().add("key", type_.keyType).add("value", type_.valueType)
+        return _changes_in_orc(functions.map_entries(column), types.ArrayType(entry))
+    if isinstance(type_, types.ArrayType):
+        return functions.exists(column, lambda item: cast(Column, _changes_in_orc(item, type_.elementType)))
+    micros = functions.unix_micros(column.cast("timestamp"))
+    return (micros < _GREGORIAN_START_MICROS) | micros.between(-999_000, -1)

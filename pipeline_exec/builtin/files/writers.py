@@ -27,12 +27,16 @@ class FileFormat:
     config: SinkConfig
     schema: Schema
     is_fragment: bool = False
-    """Whether the files will be joined into one, and so have no header."""
+    """Whether the files will be joined into one, and so have no header and no outer compression."""
+
+    @property
+    def is_gzipped(self) -> bool:
+        return self.config.codec == "gzip" and self.config.format != "parquet" and not self.is_fragment
 
     @property
     def extension(self) -> str:
         name = {"delimited": "txt", "text": "txt"}.get(self.config.format, self.config.format)
-        return f".{name}.gz" if name != "parquet" and self.config.codec == "gzip" else f".{name}"
+        return f".{name}.gz" if self.is_gzipped else f".{name}"
 
     def open(self, place: Location) -> TextFile | ParquetFile:
         place.filesystem.create_dir(place.parent.path)
@@ -48,8 +52,8 @@ class FileFormat:
 class TextFile:
     def __init__(self, place: Location, format_: FileFormat) -> None:
         self._config, self._schema = config, schema = format_.config, format_.schema
-        self._compression = "gzip" if config.codec == "gzip" else None
-        self._stream = place.filesystem.open_output_stream(place.path, compression=self._compression)
+        compression = "gzip" if format_.is_gzipped else None
+        self._stream = place.filesystem.open_output_stream(place.path, compression=compression)
         if config.write_header and config.format in DELIMITED_FORMATS and not format_.is_fragment:
             self._write_lines(header_line(schema.names, config.separator, config.escape_formulas))
 
@@ -58,7 +62,7 @@ class TextFile:
             self._write_lines(self._lines(batch))
 
     def append(self, fragment: Location) -> None:
-        with fragment.filesystem.open_input_stream(fragment.path, compression=self._compression) as source:
+        with fragment.filesystem.open_input_stream(fragment.path, compression=None) as source:
             shutil.copyfileobj(source, self._stream, 1 << 20)
 
     def close(self) -> None:

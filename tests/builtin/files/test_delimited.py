@@ -166,9 +166,26 @@ def test_file_that_needs_a_property_says_which(schema, text, remedy, properties)
 def test_header_read_as_data_is_rejected_even_by_text_fields():
     result = read_csv("\ncity,pop\nUlm,120", "city string, pop string", skipHeader=False)
     assert result.output == [{"city": "Ulm", "pop": "120"}]
-    assert rejects(result) == [
-        (2, 'the row holds the names of the fields. If it is a header, set "skipHeader" to true')
-    ]
+    [(line, message)] = rejects(result)
+    assert line == 2
+    assert 'set "skipHeader" to true' in message
+
+
+def test_bad_first_row_may_be_a_header_with_other_names():
+    assert 'set "skipHeader" to true' in read_csv("town,people\n", CITIES, skipHeader=False).errors[0].message
+
+
+def test_columns_by_position_confirms_that_there_is_no_header():
+    result = read_csv("b,a\na,b", "a string, b string", skipHeader=False, columnsBy="position")
+    assert values(result) == [("b", "a"), ("a", "b")]
+
+
+def test_wanted_fields_do_not_guess_among_more_headerless_columns():
+    assert "has 3 cells, not 2" in read_csv("7,Ulm,120", skipHeader=False, wanted=CITIES).errors[0].message
+
+
+def test_text_like_a_separator_line_is_written_in_quotes():
+    assert written([{"a": "sep=;"}], "a string", format="csv", singleFile=True) == {"/out": b'"sep=;"\n'}
 
 
 def test_data_read_as_a_header_fails():

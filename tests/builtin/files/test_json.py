@@ -37,6 +37,16 @@ def test_numbers_keep_every_digit():
     ]
 
 
+def test_marks_apply_to_strings_and_not_to_numbers():
+    text = '{"a": 1.234, "b": "1.234,5", "n": 2.000}'
+    assert values(read_json(text, "a double, b double, n long", groupingMark=".")) == [(1.234, 1234.5, 2)]
+    assert values(read_json(text, "n long")) == [(2,)]
+
+
+def test_only_a_string_is_base64():
+    assert rejects(read_json('{"b": 1234}', "b bytes")) == [(1, "b is not a string")]
+
+
 def test_without_a_schema_every_key_is_text():
     result = read_json('{"a": 1.50, "b": {"c": [true, null, "é"]}}\n{"A": "x", "d": false}')
     assert values(result) == [("1.50", '{"c":[true,null,"é"]}', None), ("x", None, "false")]

@@ -1,4 +1,5 @@
 import datetime as dt
+import json
 import tempfile
 from decimal import Decimal
 from pathlib import Path
@@ -28,6 +29,10 @@ def spelled(rows):
     return [to_json(row) for row in rows]
 
 
+def unordered(rows):
+    return [json.loads(text, parse_float=str) for text in spelled(rows)]
+
+
 def round_trip(rows, schema, sink=(), source=(), **both):
     with tempfile.TemporaryDirectory() as folder:
         path = write(Path(folder, "out"), rows, schema, writeHeader=True, **dict(sink), **both)
@@ -51,12 +56,27 @@ def test_every_type_survives(format_, rows):
     assert spelled(round_trip(rows, NESTED, format=format_)) == spelled(rows)
 
 
-@pytest.mark.parametrize("format_", ["orc", "avro"])
+AVRO = NESTED.replace("`a.b c`", "abc").replace("map<long", "map<string").replace("map<date", "map<string")
+ORC = f"{FLAT}, inner struct<a.b: array<string>>, counts map<long, struct<n: int not null>>"
+# ORC shifts some earlier moments, so the sink refuses them, and it may drop the sign of a zero.
+ORC_VALUES = {
+    "day": st.dates(dt.date(1582, 10, 15)),
+    "at": st.datetimes(dt.datetime(1970, 1, 1), timezones=st.just(dt.UTC)),
+    "single": st.floats(width=32).filter(bool),
+    "wide": st.floats().filter(bool),
+}
+
+
+@pytest.mark.parametrize(
+    ("format_", "schema", "values"), [("orc", ORC, ORC_VALUES), ("avro", AVRO, {})], ids=["orc", "avro"]
+)
 @settings(max_examples=2, phases=["generate"])
-@given(rows=st.lists(records(NESTED), min_size=15, max_size=15))
-def test_every_type_survives_sparks_formats(spark, format_, rows):
-    back = round_trip(rows, NESTED, sink={"singleFile": True}, format=format_, real_spark=True)
-    assert spelled(back) == spelled(rows)
+@given(data=st.data())
+def test_every_type_survives_sparks_formats(spark, format_, schema, values, data):
+    rows = data.draw(st.lists(records(schema, **values), min_size=15, max_size=15))
+    back = round_trip(rows, schema, sink={"singleFile": True}, format=format_, real_spark=True)
+    # Avro does not keep the order of a map's keys.
+    assert unordered(back) == unordered(rows)
 
 
 @settings(max_examples=40)

@@ -117,6 +117,8 @@ def test_full_disk_is_explained(tmp_path):
     [
         {"format": "csv"},
         {"format": "text"},
+        {"format": "avro", "schema": "`a b` long"},
+        {"format": "avro", "schema": "m map<long, long>"},
         {"partitionBy": "missing"},
         {"partitionBy": "tags"},
         {"partitionBy": "n,n"},
@@ -140,5 +142,12 @@ def test_sparks_writer_leaves_only_the_partitions_files(spark, tmp_path):
     assert folders(written(ROWS, SCHEMA, **options)) == folders(written(ROWS, SCHEMA, format="csv", partitionBy="k"))
     [empty] = written([], SCHEMA, **options).values()
     assert b'"name":"k"' in empty
-    with pytest.raises(Exception, match="k is empty text"):
+    with pytest.raises(Exception, match="k holds empty text"):
         written([{"n": 1, "k": ""}], SCHEMA, **options)
+
+
+@pytest.mark.parametrize("moment", ["1582-10-10T00:00Z", "1969-12-31T23:59:59.5Z"])
+def test_orc_refuses_the_moments_that_it_would_shift(spark, moment):
+    rows = [{"m": {"k": [{"at": dt.datetime.fromisoformat(moment)}]}}]
+    with pytest.raises(Exception, match="which orc would shift"):
+        written(rows, "m map<string, array<struct<at: timestamp>>>", format="orc", real_spark=True, partitions=1)

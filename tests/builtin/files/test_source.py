@@ -54,6 +54,12 @@ def test_folder_names_and_the_path_become_columns(tmp_path):
         read(tmp_path, schema="day long", **properties)
 
 
+def test_rows_are_kept_when_only_a_folders_name_is_wanted(tmp_path):
+    (tmp_path / "k=7").mkdir()
+    pq.write_table(pa.table({"n": [1, 2]}), tmp_path / "k=7/a")
+    assert values(read(tmp_path, format="parquet", schema="k int")) == [(7,), (7,)]
+
+
 def test_text_gives_each_line_with_its_offset():
     assert values(read_text('é\r\n\n "b \rc')) == [(0, "é"), (4, ""), (5, ' "b '), (10, "c")]
     assert values(read_text("title\nhead\n\nc", skipRows=1, skipHeader=True, skipBlankRows=True)) == [(12, "c")]

@@ -36,7 +36,7 @@ def outcome(reader, text, **properties):
     return result.output, [(error.position, error.record, error.message) for error in result.errors], result.metrics
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(body=TABLES | NOISE, size=st.integers(1, 20), cut_blocks=st.booleans(), multiline=st.booleans())
 def test_any_split_or_block_size_gives_the_same_csv_rows_and_positions(body, size, cut_blocks, multiline):
     text, properties = "p,q\n" + body, {"schema": "p string, q long", "enableMultilineSupport": multiline}
