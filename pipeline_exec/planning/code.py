@@ -157,7 +157,11 @@ def _refuse_shadowing(name: str, root: Path) -> None:
 
 
 def _import(name: str, given: Path) -> ModuleType:
+    # Cached bytecode goes by size and whole seconds, so it can hide a quick edit that the executors would get.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         return importlib.import_module(name)
     except (Exception, SystemExit) as error:
         raise HeadraceError(f"importing {given} raised {one_line(error)}", "Correct the plugin's code.") from None
+    finally:
+        sys.dont_write_bytecode = before
