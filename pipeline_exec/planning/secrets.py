@@ -3,12 +3,15 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from urllib.parse import quote
 
 import attrs
 
 from pipeline_api.errors import Fault
 from pipeline_api.secret import MASK
+
+_QUOTINGS: tuple[Callable[[str], str], ...] = (repr, json.dumps, json.JSONEncoder(ensure_ascii=False).encode)
 
 
 def variable_for(name: str) -> str:
@@ -27,10 +30,11 @@ class Secrets:
         return value
 
     def add(self, secret: str) -> None:
-        # Messages quote values as Python, JSON or a URL would, and logs are masked line by line.
-        quoted = (repr(secret)[1:-1], json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
-        spellings = {*self._spellings, secret, *quoted, quote(secret, safe=""), *secret.splitlines()}
-        self._spellings = sorted(filter(str.strip, spellings), key=len, reverse=True)
+        # Logs are masked line by line, and a message that quotes a value may be quoted again on its way.
+        spellings = {secret, quote(secret, safe=""), *secret.splitlines()}
+        for _ in range(2):
+            spellings |= {quoted(text)[1:-1] for text in spellings for quoted in _QUOTINGS}
+        self._spellings = sorted(filter(str.strip, {*self._spellings, *spellings}), key=len, reverse=True)
 
     def mask(self, text: str) -> str:
         for spelling in self._spellings:

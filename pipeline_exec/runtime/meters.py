@@ -110,10 +110,13 @@ class FrameMeter:
         self.stage, self._port, self._unobserved = stage, port, frame
         self._observation = Observation(uuid.uuid4().hex)
         self._rows: int | None = None
-        # Each partition's first row reports its id, so a partition that ran twice shows.
-        is_first = sql.monotonically_increasing_id() % 2**33 == 0
-        firsts = sql.collect_list(sql.when(is_first, sql.spark_partition_id()))
-        self.frame = frame.observe(self._observation, sql.count(sql.lit(1)).alias("rows"), firsts.alias("firsts"))
+        # Each partition reports the id of its first row, so one that ran twice shows.
+        name = f"_id_{uuid.uuid4().hex}"
+        firsts = sql.collect_list(sql.when(sql.col(name) % 2**33 == 0, sql.col(name)))
+        numbered = frame.withColumn(name, sql.monotonically_increasing_id())
+        self.frame = numbered.observe(self._observation, sql.count("*").alias("rows"), firsts.alias("firsts")).drop(
+            name
+        )
 
     def complete(self) -> None:
         if self._rows is None:
