@@ -25,6 +25,8 @@ LOCAL_SETTINGS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
+    # ORC stores a timestamp as the wall clock of the JVM's zone, whatever the session's.
+    "spark.driver.defaultJavaOptions": "-Duser.timezone=UTC",
 }
 
 
