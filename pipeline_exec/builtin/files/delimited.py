@@ -47,12 +47,9 @@ class DelimitedReader(TextReader):
             return None
         if not known:
             check_shape(top, known, self.config)
-        names = (
-            attrs.evolve(top, is_header=False).names(known)
-            if self.config.columns_by == "position"
-            else top.names(known)
-        )
-        return [Field(name, TEXT) for name in names]
+        if self.config.columns_by == "position":
+            top = attrs.evolve(top, is_header=False)
+        return [Field(name, TEXT) for name in top.names(known)]
 
     def read(self, split: Split, request: Request) -> Iterator[Rows]:
         content = self.content(split.file)

@@ -1,8 +1,8 @@
 """Writing ORC and Avro, which Spark encodes."""
 
+import datetime as dt
 import functools
 import operator
-from typing import cast
 
 from pyspark.sql import Column, DataFrame, functions, types
 
@@ -14,7 +14,7 @@ from pipeline_exec.builtin.files.properties import SPARK_FORMATS
 from pipeline_exec.builtin.files.sink_config import SinkConfig
 from pipeline_exec.builtin.files.wording import quoted_name
 
-_GREGORIAN_START_MICROS = -12_219_292_800 * 10**6
+_FIRST_GREGORIAN_DAY = (dt.date(1582, 10, 15) - dt.date(1970, 1, 1)).days
 
 
 def write_with_spark(frame: DataFrame, config: SinkConfig, folder: Location) -> list[str]:
@@ -48,16 +48,18 @@ def _guarded(frame: DataFrame, field: types.StructField, config: SinkConfig) -> 
     return functions.when(changes, failure).otherwise(column).alias(field.name)
 
 
-def _changes_in_orc(column: Column, type_: types.DataType) -> Column | None:
-    if not any(kind in type_.json() for kind in ('"date"', '"timestamp"')):
-        return None
+def _changes_in_orc(column: Column, type_: types.DataType) -> Column:
     if isinstance(type_, types.StructType):
         tests = (_changes_in_orc(column.getField(field.name), field.dataType) for field in type_)
-        return functools.reduce(operator.or_, (test for test in tests if test is not None), functions.lit(False))
+        return functools.reduce(operator.or_, tests, functions.lit(False))
     if isinstance(type_, types.MapType):
         entry = types.StructType().add("key", type_.keyType).add("value", type_.valueType)
         return _changes_in_orc(functions.map_entries(column), types.ArrayType(entry))
     if isinstance(type_, types.ArrayType):
-        return functions.exists(column, lambda item: cast(Column, _changes_in_orc(item, type_.elementType)))
-    micros = functions.unix_micros(column.cast("timestamp"))
-    return (micros < _GREGORIAN_START_MICROS) | micros.between(-999_000, -1)
+        return functions.exists(column, lambda item: _changes_in_orc(item, type_.elementType))
+    if isinstance(type_, types.DateType):
+        return functions.unix_date(column) < _FIRST_GREGORIAN_DAY
+    if not isinstance(type_, types.TimestampType):
+        return functions.lit(False)
+    micros = functions.unix_micros(column)
+    return (micros < _FIRST_GREGORIAN_DAY * 86_400 * 10**6) | micros.between(-999_000, -1)

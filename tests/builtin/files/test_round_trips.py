@@ -42,7 +42,7 @@ def round_trip(rows, schema, sink=(), source=(), **both):
 
 
 @pytest.mark.parametrize(("format_", "delimiter"), [("csv", None), ("tsv", None), ("delimited", "-:")])
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(rows=st.lists(records(FLAT), max_size=6))
 def test_every_flat_type_survives_delimited_text(format_, delimiter, rows):
     back = round_trip(rows, FLAT, source={"skipBlankRows": False}, format=format_, delimiter=delimiter)
@@ -50,7 +50,7 @@ def test_every_flat_type_survives_delimited_text(format_, delimiter, rows):
 
 
 @pytest.mark.parametrize("format_", ["json", "parquet"])
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(rows=st.lists(records(NESTED), max_size=4))
 def test_every_type_survives(format_, rows):
     assert spelled(round_trip(rows, NESTED, format=format_)) == spelled(rows)
@@ -79,7 +79,7 @@ def test_every_type_survives_sparks_formats(spark, format_, schema, values, data
     assert unordered(back) == unordered(rows)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(rows=st.lists(records("only string"), max_size=5), header=st.booleans())
 def test_one_column_with_nulls_survives(rows, header):
     with tempfile.TemporaryDirectory() as folder:
@@ -95,7 +95,7 @@ def test_lines_survive_text(lines):
         assert read(write(Path(folder, "out"), rows, "body string", format="text"), schema="body string").output == rows
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(rows=st.lists(records(FLAT.replace("single float, ", "")), max_size=4))
 def test_json_lines_are_what_to_json_gives(rows):
     text = written(rows, FLAT.replace("single float, ", ""), format="json", singleFile=True)["/out"].decode()

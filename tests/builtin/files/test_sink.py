@@ -6,6 +6,7 @@ import posixpath
 from unittest import mock
 
 import pyarrow as pa
+import pyarrow.orc
 import pyarrow.parquet as pq
 import pytest
 
@@ -151,3 +152,9 @@ def test_orc_refuses_the_moments_that_it_would_shift(spark, moment):
     rows = [{"m": {"k": [{"at": dt.datetime.fromisoformat(moment)}]}}]
     with pytest.raises(Exception, match="which orc would shift"):
         written(rows, "m map<string, array<struct<at: timestamp>>>", format="orc", real_spark=True, partitions=1)
+
+
+def test_orc_holds_the_wall_clock_of_utc(spark):
+    rows = [{"at": dt.datetime(2020, 3, 1, 5, tzinfo=dt.UTC)}]
+    [content] = written(rows, "at timestamp", format="orc", singleFile=True, real_spark=True).values()
+    assert pyarrow.orc.read_table(io.BytesIO(content)).to_pylist() == [{"at": dt.datetime(2020, 3, 1, 5)}]

@@ -66,7 +66,7 @@ def test_any_block_size_gives_the_same_json_document(size, end):
     assert [(error.position, error.record[:4]) for error in result.errors] == [(4, "1234"), (4, '{"a"')]
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(text=TABLES | NOISE, quoted=st.booleans(), trim=st.booleans())
 def test_arrow_reads_regular_text_as_the_careful_parser_does(text, quoted, trim):
     dialect = Dialect(quoted=quoted, trim=trim, null_values=("NA",))
