@@ -2,5 +2,6 @@
 
 from pipeline_exec.builtin.error_collector import ErrorCollector
 from pipeline_exec.builtin.files import FileSink, FileSource
+from pipeline_exec.builtin.relational import SQL, Deduplicate, Distinct, Filter, RowDenormalizer
 
-__all__ = ["ErrorCollector", "FileSink", "FileSource"]
+__all__ = ["Deduplicate", "Distinct", "ErrorCollector", "FileSink", "FileSource", "Filter", "RowDenormalizer", "SQL"]

@@ -1,0 +1,8 @@
+"""Filters, queries, groups and joins."""
+
+from pipeline_exec.builtin.relational.denormalizer import RowDenormalizer
+from pipeline_exec.builtin.relational.duplicates import Deduplicate, Distinct
+from pipeline_exec.builtin.relational.filter import Filter
+from pipeline_exec.builtin.relational.query import SQL
+
+__all__ = ["SQL", "Deduplicate", "Distinct", "Filter", "RowDenormalizer"]

@@ -1,0 +1,60 @@
+"""What the relational plugins share."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import attrs
+
+from pipeline_api import DataFrameCompute, FieldType, Kind, PluginError, SparkExecutionPluginContext
+from pipeline_exec.builtin.columns import column, spare_name
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column, DataFrame
+
+
+@attrs.frozen(kw_only=True)
+class ShuffleConfig:
+    num_partitions: int | None = None
+    """Has no effect: Spark sizes the partitions by the data."""
+
+
+class Aggregator(DataFrameCompute):
+    """Makes one row of each group of its input."""
+
+    PLUGIN_TYPE = "batchaggregator"
+    unions_inputs = True
+    single_pass = True
+
+    def transform(self, context: SparkExecutionPluginContext, inputs: Mapping[str, DataFrame]) -> DataFrame:
+        from pyspark.sql import functions as sql
+
+        (frame,) = inputs.values()
+        place = spare_name("_place", frame.columns)
+        return self.aggregate(frame.withColumn(place, sql.monotonically_increasing_id()), column(place))
+
+    @abstractmethod
+    def aggregate(self, frame: DataFrame, place: Column) -> DataFrame:
+        """`place` grows in the order of the input, so that "first" means the same whatever the shuffle does."""
+
+
+def has_order(type_: FieldType) -> bool:
+    """Whether Spark can compare two values of a type."""
+    return type_.kind is not Kind.MAP and all(has_order(child.type) for child in type_.children)
+
+
+@contextlib.contextmanager
+def users_sql(property: str) -> Iterator[None]:
+    """Blame a property for the SQL that Spark cannot parse or resolve."""
+    from pyspark.errors import AnalysisException
+
+    try:
+        yield
+    except AnalysisException as error:
+        fault = re.sub(r"^\[[\w.]+\] ", "", re.split(r"\s*SQLSTATE|\n", error.getMessage().strip())[0])
+        remedy = "Correct the SQL. Names are case-sensitive, and one with spaces or dots goes in backticks."
+        raise PluginError(f'Spark cannot run "{property}": {fault}', remedy) from None
