@@ -243,3 +243,29 @@ def test_a_secret_reaches_no_log_report_or_error(home):
     logged = [line.message for line in Runs(home).read_log(report.run_id) if line.stage == "leaky"]
     assert logged[:2] == ["driver has ********", "executor has ********"]
     assert not [path for path in home.rglob("*.*") if "sesame" in path.read_text()]
+
+
+class Overflowing(TracedSink):
+    def run(self, context, numbers):
+        os.symlink("/dev/full", place := context.stage_output(self.config.path) + ".part")
+        numbers.foreach(lambda number: Path(place).write_text(str(number)))
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs the device that is always full")
+def test_a_full_disk_is_named_and_leaves_the_old_output(output):
+    report = run(traced(c={"path": output}, sink=Overflowing), Overflowing, *PLUGINS)
+    assert (report.failure.message[:16], report.failure.remedy) == (
+        "the disk is full",
+        "Free some space, and run again.",
+    )
+    assert (Path(output).read_text(), os.listdir(Path(output).parent)) == ("old", ["out"])
+
+
+def test_a_run_may_overwrite_its_own_input(tmp_path):
+    (tmp_path / "numbers.csv").write_text("1\n2\n3\n")
+    file = {"path": str(tmp_path / "numbers.csv"), "format": "csv"}
+    sink = stage("out", "batchsink/File", **file, mode="overwrite", singleFile=True)
+    completed(
+        pipeline([stage("in", "batchsource/File", **file), stage("keep", Keep, rejectBelow=2, errorLimit=1), sink])
+    )
+    assert (tmp_path / "numbers.csv").read_text().split() == ["2", "3"]

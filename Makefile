@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+OWN_JAVA := $(CURDIR)/.java
+# Prints Java's major version, or nothing.
+JAVA_VERSION = "$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p'
+# Spark runs on the Java in .java if the `java` target had to put one there.
+RUN = export PATH="$(VENV)/bin:$$PATH"; [ ! -d "$(OWN_JAVA)/lib/jvm" ] || export JAVA_HOME="$(OWN_JAVA)/lib/jvm";
+
+.PHONY: demo test lint bench reference java
+
+demo: .venv/installed java
+	@$(RUN) headrace demo
+
+test: .venv/installed java
+	@$(RUN) pytest $(PYTEST_ARGS)
+
+lint: .venv/installed
+	@$(RUN) ruff check && ruff format --check && mypy && lint-imports --no-logo
+
+bench: .venv/installed java
+	@$(RUN) python tests/bench/rdd_stages/compare.py && python tests/bench/property_tests.py
+
+reference: .venv/installed
+	@$(RUN) headrace plugins --from builtin --markdown > docs/reference.md
+
+.venv/installed: setup.cfg
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Headrace needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+java:
+	@version=$$($(JAVA_VERSION)); \
+	if [ "$${version:-0}" -lt 17 ] && [ ! -d "$(OWN_JAVA)/lib/jvm" ]; then \
+	  conda=$$(command -v micromamba || command -v conda) || { \
+	    echo "Spark needs Java 17 or later; install it with \`sudo apt install default-jre-headless\` or \`brew install openjdk@21\`." >&2; \
+	    exit 1; }; \
+	  "$$conda" create --quiet --yes --prefix "$(OWN_JAVA)" --override-channels --channel conda-forge 'openjdk>=17,<22'; \
+	fi

@@ -1,0 +1,68 @@
+"""The benchmark's three stages, as Headrace plugins."""
+
+import datetime as dt
+from decimal import Decimal
+from typing import Annotated
+
+import attrs
+
+from pipeline_api import Precision, SparkCompute
+
+CENT = Decimal("0.01")
+
+
+@attrs.frozen
+class Sale:
+    id: int
+    customer: str | None
+    country: str
+    sku: str
+    quantity: int | None
+    price: Annotated[Decimal, Precision(10, 2)]
+    discount: float | None
+    at: dt.datetime
+
+
+@attrs.frozen
+class Line:
+    id: int
+    customer: str | None
+    country: str
+    quantity: int
+    total: Annotated[Decimal, Precision(14, 2)]
+    at: dt.datetime
+
+
+@attrs.frozen
+class Taxed:
+    id: int
+    customer: str | None
+    country: str
+    quantity: int
+    total: Annotated[Decimal, Precision(14, 2)]
+    tax: Annotated[Decimal, Precision(14, 2)]
+    at: dt.datetime
+
+
+class Tidy(SparkCompute[Sale, Sale]):
+    def transform(self, context, sales):
+        return sales.filter(lambda s: s.quantity is not None).map(
+            lambda s: Sale(
+                s.id, s.customer and s.customer.lower(), s.country.upper(), s.sku, s.quantity, s.price, s.discount, s.at
+            )
+        )
+
+
+class Price(SparkCompute[Sale, Line]):
+    def transform(self, context, sales):
+        return sales.map(lambda s: Line(s.id, s.customer, s.country, s.quantity, s.price * s.quantity, s.at))
+
+
+class Tax(SparkCompute[Line, Taxed]):
+    def transform(self, context, lines):
+        rates = {"DE": Decimal("0.19"), "FR": Decimal("0.20"), "CH": Decimal("0.081")}
+        return lines.map(
+            lambda r: Taxed(
+                r.id, r.customer, r.country, r.quantity, r.total, (r.total * rates[r.country]).quantize(CENT), r.at
+            )
+        )
