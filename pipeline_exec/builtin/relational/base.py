@@ -47,6 +47,12 @@ def has_order(type_: FieldType) -> bool:
     return type_.kind is not Kind.MAP and all(has_order(child.type) for child in type_.children)
 
 
+def unquoted(text: str) -> str:
+    """Read a name that may stand in backticks, as it must where it holds a property's own punctuation."""
+    name = text.strip()
+    return name[1:-1].replace("``", "`") if re.fullmatch(r"`(?:[^`]|``)+`", name) else name
+
+
 @contextlib.contextmanager
 def users_sql(property: str) -> Iterator[None]:
     """Blame a property for the SQL that Spark cannot parse or resolve."""
