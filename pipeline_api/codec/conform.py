@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Callable
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -116,7 +117,7 @@ def _scalars(array: pa.Array, type_: FieldType, path: str, zone: str) -> tuple[p
             raise _unfit(Misfit(path, type_, given))
         if type_.kind is Kind.TIMESTAMP and array.type.tz is None:
             unclear = f"{path} is {{}}, which a clock change in {zone} skips or repeats"
-            array, faults = _converted(array, lambda values: pc.assume_timezone(values, zone), unclear)
+            array, faults = _converted(array, lambda values: _zoned(values, zone), unclear)
         # Arrow casts an integer only to a decimal that could hold every integer.
         wide = pa.decimal256(76, type_.scale) if type_.kind is Kind.DECIMAL else target
         array, more = _converted(
@@ -132,6 +133,23 @@ def _scalars(array: pa.Array, type_: FieldType, path: str, zone: str) -> tuple[p
         outside = pc.or_(pc.less(numbers, low), pc.greater(numbers, high))
         faults |= dict.fromkeys(_where(outside), f"{path} falls outside {limits}")
     return array, faults
+
+
+def _zoned(naive: pa.Array, zone: str) -> pa.Array:
+    """Like `assume_timezone`, which knows no clock change after 2037."""
+    years = pc.year(naive)
+    is_late = pc.fill_null(pc.and_(pc.greater(years, 2036), pc.less(years, 10_000)), False)
+    if zone == "UTC" or not pc.any(is_late).as_py():
+        return pc.assume_timezone(naive, zone)
+    early = pc.assume_timezone(pc.if_else(is_late, None, naive), zone)
+    offsets = []
+    for moment in naive.filter(is_late).cast(pa.timestamp("s"), safe=False).to_pylist():
+        first, second = (moment.replace(tzinfo=ZoneInfo(zone), fold=fold).utcoffset() for fold in (0, 1))
+        if first != second:
+            raise pa.ArrowInvalid
+        offsets.append(first)
+    late = pc.subtract(naive.filter(is_late), pa.array(offsets, pa.duration("s")))
+    return pc.replace_with_mask(early, is_late, late.cast(early.type))
 
 
 def _converted(array: pa.Array, convert: Callable[[Any], pa.Array], fault: str) -> tuple[pa.Array, Faults]:

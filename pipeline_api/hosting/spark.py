@@ -11,6 +11,8 @@ from pathlib import Path
 from pipeline_api.errors import HeadraceError
 
 LEAST_JAVA = 17
+# ORC stores a timestamp as the wall clock of the JVM's zone, whatever the session's.
+JVM_IN_UTC = "-Duser.timezone=UTC"
 
 SESSION_SETTINGS = {
     "spark.sql.caseSensitive": "true",
@@ -25,8 +27,7 @@ LOCAL_SETTINGS = {
     "spark.ui.showConsoleProgress": "false",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
-    # ORC stores a timestamp as the wall clock of the JVM's zone, whatever the session's.
-    "spark.driver.defaultJavaOptions": "-Duser.timezone=UTC",
+    "spark.driver.defaultJavaOptions": JVM_IN_UTC,
 }
 
 

@@ -87,13 +87,18 @@ def _attribute_docstrings(config: type) -> Iterator[tuple[str, str]]:
 def _type_text(annotation: Any) -> str:
     hint = unwrap(annotation)[0]
     if get_origin(hint) is Literal:
-        return ", ".join(map(as_text, get_args(hint)))
+        return ", ".join(map(_quoted_if_odd, get_args(hint)))
     if isinstance(hint, type) and issubclass(hint, enum.Enum):
         return ", ".join(enum_symbols(hint).values())
     name = type_name(get_origin(hint) or hint)
     if is_record_class(hint) and name not in ("Schema", "DatePattern"):
         return "object"
     return _TYPE_NAMES.get(name, name.lower())
+
+
+def _quoted_if_odd(value: object) -> str:
+    text = as_text(value)
+    return text if text[:1].isalnum() and "," not in text else json.dumps(text)
 
 
 def _default_text(known: Property) -> str:
@@ -105,7 +110,7 @@ def _default_text(known: Property) -> str:
     if default is None or (isinstance(default, str | list | tuple | dict | frozenset) and not default):
         return ""
     if isinstance(default, str):
-        return default if default.isalnum() else json.dumps(default)
+        return _quoted_if_odd(default)
     return (
         ",".join(map(as_text, default))
         if isinstance(default, list | tuple)

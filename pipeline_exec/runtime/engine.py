@@ -12,14 +12,14 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from pipeline_api.errors import HeadraceError
-from pipeline_api.hosting.spark import LOCAL_SETTINGS, prepare_process
+from pipeline_api.hosting.spark import JVM_IN_UTC, LOCAL_SETTINGS, prepare_process
 
 Listener = Callable[[str], None]
 
 
 def default_settings(master: str | None) -> dict[str, str]:
     if "PYSPARK_GATEWAY_PORT" in os.environ or (master and not master.startswith("local")):
-        return {"spark.ui.showConsoleProgress": "false"}
+        return {"spark.ui.showConsoleProgress": "false", "spark.executor.defaultJavaOptions": JVM_IN_UTC}
     megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
     return LOCAL_SETTINGS | {
         "spark.master": "local[*]",

@@ -22,6 +22,7 @@ MARKER = "HEADRACE_FAILURE "
 _FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?:    (?! )(.*)\n)?', re.MULTILINE)
 _TRACEBACK = re.compile(r"^.*Traceback \(most recent call last\):\n((?: .*\n)+)((?:(?!\tat ).+\n?)+)", re.MULTILINE)
 _JAVA_CAUSE = re.compile(r"^(?:: |Caused by: )([\w.$]+)(?:: (.*))?$", re.MULTILINE)
+_RAISED_BY_QUERY = re.compile(r"\[USER_RAISED_EXCEPTION\] (.*?) SQLSTATE", re.DOTALL)
 _KNOWN_TROUBLE = {
     "No space left on device|Disk quota exceeded": ("the disk is full", "Free some space, and run again."),
     "OutOfMemoryError": ("Spark ran out of memory", "Raise it, as with --conf spark.driver.memory=8g."),
@@ -82,6 +83,8 @@ def _failure(message: str, stage: str | None, frames: Sequence[Frame]) -> StageF
 def _explain_spark(text: str, frames: list[Frame], stage: str | None, suspects: Mapping[str, type]) -> StageFailure:
     if found := StageFailure.find_in(text):
         return found
+    if raised := _RAISED_BY_QUERY.search(text):
+        return StageFailure(Failure(raised[1], stage=stage))
     tracebacks = list(_TRACEBACK.finditer(text.split("\tat ")[0])) or list(_TRACEBACK.finditer(text))
     if not tracebacks:
         causes = _JAVA_CAUSE.findall(text)

@@ -180,3 +180,12 @@ def test_json_loses_nothing():
 @given(records(Everything))
 def test_any_record_is_valid_json_by_column(row):
     assert list(json.loads(to_json(row), parse_constant=pytest.fail)) == EVERYTHING.names
+
+
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+def test_summer_time_holds_after_2037(unit):
+    walls = [dt.datetime(2050, 7, 1, 12), None, dt.datetime(2020, 1, 1, 12), dt.datetime(2050, 3, 27, 2, 30)]
+    batch = pa.record_batch({"at": pa.array(walls, pa.timestamp(unit))})
+    fitting, faults = Schema.parse("at timestamp").conform(batch, "Europe/Berlin")
+    assert [at and at.hour for at in fitting["at"].to_pylist()] == [10, None, 11]
+    assert list(faults) == [3]

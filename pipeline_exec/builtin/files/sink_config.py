@@ -41,19 +41,31 @@ def _check_single_file(config: SinkConfig, _attribute: object, is_single: bool) 
 @attrs.frozen(kw_only=True)
 class SinkConfig:
     path: str
+    """The folder of part files or, with `singleFile`, the file."""
     format: Literal["csv", "tsv", "delimited", "json", "text", "parquet", "orc", "avro"]
+    """How the rows are written."""
     mode: Literal["error", "overwrite", "append", "overwrite_partitions"] = attrs.field(
         default="error", validator=_check_mode
     )
+    """What to do if the path exists."""
     partition_by: tuple[str, ...] = ()
+    """Fields that become `key=value` folders."""
     single_file: bool = attrs.field(default=False, validator=_check_single_file)
+    """Make `path` one file."""
     suffix: DatePattern | None = None
+    """The output goes to `path/suffix`, formatted with the logical start time."""
     schema: Schema | None = None
+    """The fields to write, and their order. By default the input's."""
     delimiter: str | None = attrs.field(default=None, validator=check_delimiter)
+    """By default a comma, or a tab for tsv."""
     write_header: bool = False
+    """Start each delimited file with the fields' names."""
     escape_formulas: bool = False
+    """Put `'` before text that a spreadsheet would run as a formula."""
     compression_codec: str | None = attrs.field(default=None, validator=_check_codec)
+    """Such as none, gzip, snappy or zstd. By default the format's usual one."""
     file_system_properties: dict[str, str] = attrs.field(factory=dict, validator=check_no_hadoop_settings)
+    """CDAP's; only an empty one is accepted."""
 
     @property
     def separator(self) -> str:

@@ -62,37 +62,65 @@ def _check_override(_config: object, _attribute: object, types: dict[str, str]) 
 @attrs.frozen(kw_only=True)
 class SourceConfig:
     path: str
+    """A file, a folder or a glob; local, or an hdfs://, s3a:// or gs:// URL."""
     format: Literal["csv", "tsv", "delimited", "json", "text", "blob", "parquet", "orc", "avro"] = "text"
+    """How the files are read."""
     schema: Schema | None = None
+    """The fields to read. Without it, those that the next stages take, or else every column."""
     override: dict[str, str] = attrs.field(factory=dict, validator=_check_override)
+    """Without `schema`, types for some columns: `id:long,day:date`."""
     sample_size: int = attrs.field(default=1000, validator=attrs.validators.gt(0))
+    """How many JSON records are searched for keys."""
 
     recursive: bool = False
+    """Read subfolders too."""
     file_regex: str | None = attrs.field(default=None, validator=_check_regex)
+    """A regular expression that a file's whole path must match."""
     ignore_non_existing_folders: bool = False
+    """A path that names nothing gives no rows instead of an error."""
     path_field: str | None = None
+    """A string field for the URL of each row's file."""
     filename_only: bool = False
+    """Put only the file's name in `pathField`."""
     max_split_size: int = attrs.field(default=128 << 20, validator=attrs.validators.gt(0))
+    """The most bytes for one task."""
 
     file_encoding: str = attrs.field(default="UTF-8", validator=_check_encoding)
+    """The name of a Python codec, such as windows-1252."""
     skip_rows: int = attrs.field(default=0, validator=attrs.validators.ge(0))
+    """Lines to skip at the top of each file, such as a title."""
     skip_header: bool = False
+    """The first row is a header."""
     columns_by: Literal["name", "position"] | None = None
+    """How columns meet fields. Unset, by name wherever a header allows it."""
     delimiter: str | None = attrs.field(default=None, validator=check_delimiter)
+    """One or more characters. By default a comma, or a tab for tsv."""
     enable_quoted_values: bool = True
+    """False makes the quote an ordinary character."""
     enable_multiline_support: bool = True
+    """Whether a quoted cell may hold line breaks."""
     trim: bool = True
+    """Remove spaces and tabs around cells, outside quotes."""
     skip_blank_rows: bool | None = None
+    """Skip empty lines and rows such as `,,,`. Unset, true unless the file has one nullable column."""
 
     null_value: tuple[str, ...] = ()
+    """Texts that mean null, such as `NA,N/A`."""
     decimal_mark: Literal[".", ","] | None = None
+    """By default the point."""
     grouping_mark: str | None = attrs.field(default=None, validator=_check_grouping_mark)
+    """The mark between thousands."""
     date_format: DatePattern | None = attrs.field(default=None, validator=_check_pattern)
+    """A pattern such as `dd/MM/yyyy`. By default ISO 8601."""
     time_format: DatePattern | None = attrs.field(default=None, validator=_check_pattern)
+    """A pattern such as `HH.mm`."""
     timestamp_format: DatePattern | None = attrs.field(default=None, validator=_check_pattern)
+    """A pattern such as `dd/MM/yyyy HH:mm`."""
 
     copy_header: bool = attrs.field(default=False, validator=_check_copy_header)
+    """CDAP's; only false is accepted."""
     file_system_properties: dict[str, str] = attrs.field(factory=dict, validator=check_no_hadoop_settings)
+    """CDAP's; only an empty one is accepted."""
 
     @property
     def encoding(self) -> str:
