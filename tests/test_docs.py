@@ -1,0 +1,74 @@
+"""The examples in the docs run, and what the docs list is what there is."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import click
+import pytest
+from click.testing import CliRunner
+
+from pipeline_api.testing import run_plugin
+from pipeline_exec import RunReport
+from pipeline_exec.cli import main
+from pipeline_exec.store.report import StageReport
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path.read_text(encoding="utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+@pytest.fixture
+def _guide_files(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in re.findall(r"^`([\w.]+)`:\n\n```\w+\n(.*?)```", PAGES["plugins.md"], re.DOTALL | re.MULTILINE):
+        Path(name).write_text(text)
+
+
+@pytest.mark.usefixtures("_guide_files")
+@pytest.mark.parametrize("page", ["plugins.md", "commands.md"])
+def test_commands_print_what_is_shown(page):
+    (block,) = blocks(page, "console")
+    for example in block.split("$ headrace ")[1:]:
+        command, _, shown = example.partition("\n")
+        printed = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False).output
+        pattern = ".*".join(map(re.escape, re.split(r" *\.\.\.", shown)))
+        assert re.fullmatch(pattern, printed, re.DOTALL), printed
+
+
+@pytest.mark.usefixtures("_guide_files")
+@pytest.mark.parametrize("code", blocks("pipelines.md", "python"), ids=["run", "preview"])
+def test_the_python_examples_pass_their_own_assertions(code):
+    assert "assert " in code
+    exec(code, {})
+
+
+def test_the_readmes_plugin_counts_words(monkeypatch):
+    monkeypatch.setitem(sys.modules, "readme", module := type(sys)("readme"))
+    exec(*blocks("README.md", "python"), vars(module))
+    assert set(run_plugin(module.Words(), [module.Line("a b a")]).output) == {module.Word("a", 2), module.Word("b", 1)}
+
+
+def test_the_plugin_reference_is_current():
+    printed = CliRunner().invoke(main, ["plugins", "--from", "builtin", "--markdown"]).output
+    assert printed == PAGES["reference.md"], "run `make reference`"
+    assert "|  |\n" not in printed, "a property lacks its docstring"
+
+
+def test_every_command_option_and_report_key_is_documented():
+    options = [o for c in main.commands.values() for p in c.params if isinstance(p, click.Option) for o in p.opts]
+    keys = [f"`{field.name}`" for cls in (RunReport, StageReport) for field in cls.__attrs_attrs__]
+    names = [*(f"`headrace {name}" for name in main.commands), *options, *keys]
+    assert [name for name in names if name not in PAGES["commands.md"]] == []
+
+
+def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\((?:docs/)?([\w.]*)(?:#([\w-]+))?\)", text):
+            headings = re.findall(r"^#+ (.*)", PAGES[target or page], re.MULTILINE)
+            assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], page
+        assert page == "README.md" or f"(docs/{page})" in PAGES["README.md"]
