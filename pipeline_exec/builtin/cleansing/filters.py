@@ -1,0 +1,102 @@
+"""The rules that remove rows."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import re
+from typing import TYPE_CHECKING
+
+import attrs
+
+from pipeline_api import Kind, Schema
+from pipeline_exec.builtin.cleansing.rule import Rule
+from pipeline_exec.builtin.cleansing.texts import WHITESPACE
+from pipeline_exec.builtin.rows.base import FLOATS, TEXTS
+from pipeline_exec.builtin.rows.sort import Comparison, check_comparable, directions
+
+if TYPE_CHECKING:
+    from pyspark.sql import Column
+
+    from pipeline_exec.builtin.rows.sheet import Sheet
+
+
+@attrs.frozen(kw_only=True)
+class Where(Rule):
+    condition: str
+    infer_numbers: bool = False
+
+    @property
+    def single_pass(self) -> bool:
+        return not (self.infer_numbers or re.search(r"(?i)\bover\b", self.condition))
+
+    def apply(self, sheet: Sheet) -> None:
+        sheet.keep(sheet.condition(self.condition, self._as_numbers(sheet) if self.infer_numbers else {}))
+
+    def _as_numbers(self, sheet: Sheet) -> dict[str, Column]:
+        """Find the text fields that the condition may name and that hold nothing but numbers and blanks."""
+        from pyspark.sql import functions as sql
+
+        from pipeline_exec.builtin.rows.conversion import spells_number
+
+        texts = {
+            name: sql.nullif(sql.trim(sheet[name]), sql.lit(""))
+            for name, type_ in sheet.types.items()
+            if type_.kind is Kind.STRING and name.replace("`", "``") in self.condition
+        }
+        # The widest type that any value needs, or null if there are no values.
+        types = ("long", "double", "string")
+        needs = [
+            sql.max(sql.when(~spells_number(text), 2).when(text.try_cast("long").isNotNull(), 0).when(text != "", 1))
+            for text in texts.values()
+        ]
+        found = dict(zip(texts, sheet.totals(needs) if needs else (), strict=True))
+        return {name: texts[name].try_cast(types[need]) for name, need in found.items() if need in (0, 1)}
+
+
+@attrs.frozen(kw_only=True)
+class DropEmpty(Rule):
+    fields: tuple[str, ...] = attrs.field(validator=attrs.validators.min_len(1))
+
+    def plan(self, schema: Schema) -> Schema:
+        for name in self.fields:
+            schema[name]
+        return schema
+
+    def apply(self, sheet: Sheet) -> None:
+        from pyspark.sql import functions as sql
+
+        def has_value(name: str) -> Column:
+            values, kind = sheet[name], sheet.types[name].kind
+            if kind in TEXTS:
+                return values.isNotNull() & (sql.btrim(values, sql.lit(WHITESPACE)) != "")
+            return values.isNotNull() & ~sql.isnan(values) if kind in FLOATS else values.isNotNull()
+
+        sheet.keep(functools.reduce(operator.or_, map(has_value, self.fields)))
+
+
+@attrs.frozen(kw_only=True)
+class KeepFirst(Comparison, Rule):
+    fields: tuple[str, ...] = attrs.field(validator=attrs.validators.min_len(1))
+    order_by: tuple[str, ...] = ()
+
+    @property
+    def single_pass(self) -> bool:
+        return False
+
+    def plan(self, schema: Schema) -> Schema:
+        names = [*self.fields, *directions(self.order_by)]
+        for name in names:
+            check_comparable(schema[name])
+        self.check_among(names)
+        return schema
+
+    def apply(self, sheet: Sheet) -> None:
+        from pyspark.sql import Window
+        from pyspark.sql import functions as sql
+
+        # A rejected row must not take the place of a sound one.
+        groups = Window.partitionBy(sheet.sound(), *(self.folded(sheet, name) for name in self.fields))
+        *keys, arrival = self.order(sheet, self.order_by)
+        sheet.keep(sheet.held(sql.row_number().over(groups.orderBy(*keys, arrival))) == 1)
+        sheet.sort([arrival])
