@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline_api.errors import Fault, HeadraceError
-from pipeline_exec.formats import cdap
+from pipeline_exec.formats import cdap, qdata
 from pipeline_exec.formats.json_text import check_nesting, read_json_file
 from pipeline_exec.spec import InvalidPipeline, PipelineSpec
 
@@ -20,6 +20,9 @@ def load_pipeline(source: PipelineSource) -> PipelineSpec:
     place = "pipeline" if isinstance(source, Mapping) else os.fspath(source)
     try:
         document = check_nesting(source) if isinstance(source, Mapping) else read_json_file(Path(place))
-        return cdap.translate(document, default_name=Path(place).stem)
+        translate = qdata.translate if qdata.is_task(document) else cdap.translate
+        return translate(document, default_name=Path(place).stem)
+    except InvalidPipeline:
+        raise
     except HeadraceError as error:
         raise InvalidPipeline(place, [Fault(error.message, error.remedy)]) from None

@@ -1,0 +1,104 @@
+"""A task's nodes, as a line of stages."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pipeline_api.errors import Fault, HeadraceError, nearest
+from pipeline_api.schema.model import Field, FieldType, Schema
+from pipeline_exec.formats.qdata.node import Node, Properties
+from pipeline_exec.formats.qdata.transitions import TRANSITIONS, TYPES, Plugins
+from pipeline_exec.spec import Connection, InvalidPipeline, PipelineSpec, StageSpec
+
+_PLUGIN_TYPES = {"reader": "batchsource", "transition": "transform", "writer": "batchsink"}
+_LACKING = {
+    "reader": {"1": "DB_READER", "3": "KAFKA_READER", "5": "the Hive reader", "6": "the HDFS reader"},
+    "transition": {"42": "unpivot", "43": "pivot", "49": "number ranges"},
+    "writer": {"91": "DB_WRITER", "92": "the Hive writer", "93": "the HDFS writer"},
+}
+_NEAREST = {"42": "Normalize", "43": "RowDenormalizer", "49": "Derive"}
+
+
+def is_task(document: object) -> bool:
+    return isinstance(document, Mapping) and "stages" not in document and bool(document.keys() & _PLUGIN_TYPES)
+
+
+def translate(document: Mapping[str, Any], default_name: str) -> PipelineSpec:
+    """Raises `InvalidPipeline` with the fault of each node that cannot be translated."""
+    task = Node(document)
+    config = Node.of(document.get("config") or {}, '"config"')
+    name = Node.of(config.members.get("taskInfo") or {}, '"taskInfo"').word("name") or default_name
+    stages: dict[str, StageSpec] = {}
+    faults = list(_layout_faults(task))
+    for role in _PLUGIN_TYPES:
+        for node in task.children(role):
+            label = node.word("nodeName") or role
+            try:
+                for index, (type_, plugin, properties) in enumerate(_plugins(role, node)):
+                    unique = _unique(f"{label} ({plugin})" if index else label, stages)
+                    stages[unique] = StageSpec(unique, type_, plugin, properties)
+            except HeadraceError as error:
+                faults.append(Fault(error.message, error.remedy, label))
+    if faults:
+        raise InvalidPipeline(name, faults)
+    return PipelineSpec(
+        name=name,
+        stages=tuple(stages.values()),
+        connections=tuple(itertools.starmap(Connection, itertools.pairwise(stages))),
+        time_zone=config.word("timeZone") or "UTC",
+    )
+
+
+def _layout_faults(task: Node) -> Iterator[Fault]:
+    for key in task.members.keys() - _PLUGIN_TYPES.keys():
+        if meant := nearest(key, _PLUGIN_TYPES.keys() - task.members.keys()):
+            yield Fault("unknown key", f'Did you mean "{meant}"?', key)
+    for role in ("reader", "writer"):
+        if (count := len(task.children(role))) != 1:
+            yield Fault(f"the task has {count or 'no'} {role}{'s' * bool(count)}", "Give it exactly one.", role)
+
+
+def _unique(label: str, taken: Mapping[str, object]) -> str:
+    names = itertools.chain([label], (f"{label} {number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)
+
+
+def _plugins(role: str, node: Node) -> Iterator[tuple[str, str, Properties]]:
+    usual_type = _PLUGIN_TYPES[role]
+    if "plugin" in node.members:
+        plugin = node.child("plugin")
+        properties = Node.of(plugin.members.get("properties") or {}, '"properties"').members
+        yield plugin.word("type").lower() or usual_type, plugin.text("name"), dict(properties)
+        return
+    code = node.word("componentType").removesuffix(".0")
+    if lacking := _LACKING[role].get(code):
+        why = "has no meaning in qData's open code" if role == "transition" else "is not supported"
+        remedy = f'Give the node a "plugin" instead, such as {_NEAREST.get(code, "File")}.'
+        raise HeadraceError(f"componentType {code}, {lacking}, {why}", remedy)
+    if role == "writer":
+        raise HeadraceError(f"there is no writer of componentType {node.text('componentType')}", 'Give it a "plugin".')
+    component = node.choice("componentType", _READERS if role == "reader" else TRANSITIONS)
+    for name, properties in component(node.child("parameter")):
+        yield usual_type, name, properties
+
+
+def _read_csv(parameter: Node) -> Plugins:
+    path = parameter.text("path")
+    if path.lower().endswith((".xls", ".xlsx")):
+        raise HeadraceError(
+            "the path names a workbook, but qData's readers take the CSV file that its server makes of one",
+            'Name that file, or give the node the "plugin" Excel.',
+        )
+    schema = Schema(map(_column, parameter.some_children("column")))
+    header = {"skipHeader": True, "columnsBy": "name"}
+    yield "File", {"path": path, "format": "csv", "schema": str(schema), "trim": False, **header}
+
+
+def _column(column: Node) -> Field:
+    stated = (column.word("type") or column.word("columnType")).lower()
+    # A date's spelling is for the task's own rules to read.
+    type_ = "string" if stated in ("date", "timestamp") else TYPES.get(stated, "string")
+    return Field(column.text("columnName"), FieldType.parse(type_))
+
+
+_READERS: dict[str, Callable[[Node], Plugins]] = {"2": _read_csv, "4": _read_csv}
