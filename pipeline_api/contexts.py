@@ -78,7 +78,8 @@ class SparkPluginContext(_Context):
 
         Raises if another stage chose another value, or if Spark is running and the setting can no longer change.
         """
-        pairs = conf.items() if isinstance(conf, Mapping) else conf.getAll()
+        # Once a JVM is up, a new SparkConf starts with the settings of its launch, which nobody chose.
+        pairs = conf.items() if isinstance(conf, Mapping) else sorted({*conf.getAll()} - {*type(conf)().getAll()})
         self._on_driver("set_spark_conf").set_spark_conf({key: setting_text(value) for key, value in pairs})
 
 

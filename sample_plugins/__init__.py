@@ -2,7 +2,7 @@
 
 from sample_plugins.orders import LatestOrders, OrderCleaner
 from sample_plugins.sessions import Sessionizer
-from sample_plugins.topics import NaiveBayesClassifier, NaiveBayesTrainer
+from sample_plugins.topics import TopicClassifier, TopicTrainer
 from sample_plugins.words import WordCount
 
-__all__ = ["LatestOrders", "NaiveBayesClassifier", "NaiveBayesTrainer", "OrderCleaner", "Sessionizer", "WordCount"]
+__all__ = ["LatestOrders", "TopicClassifier", "TopicTrainer", "OrderCleaner", "Sessionizer", "WordCount"]

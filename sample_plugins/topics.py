@@ -48,7 +48,7 @@ def features(text: str, columns: Mapping[str, int]) -> SparseVector:
     return SparseVector(len(columns), dict(Counter(columns[word] for word in words_in(text) if word in columns)))
 
 
-class NaiveBayesTrainer(SparkSink[LabelledTicket]):
+class TopicTrainer(SparkSink[LabelledTicket]):
     """Learns which words go with which topic, and replaces the dataset `model` with the result."""
 
     @attrs.frozen(kw_only=True)
@@ -82,7 +82,7 @@ class NaiveBayesTrainer(SparkSink[LabelledTicket]):
         context.save_as_dataset(context.spark_context.parallelize(weights), self.config.model, mode="overwrite")
 
 
-class NaiveBayesClassifier(SparkCompute[Ticket, LabelledTicket]):
+class TopicClassifier(SparkCompute[Ticket, LabelledTicket]):
     """Gives each ticket its most likely topic. Rejects a ticket in which the model knows no word."""
 
     @attrs.frozen(kw_only=True)
@@ -97,7 +97,7 @@ class NaiveBayesClassifier(SparkCompute[Ticket, LabelledTicket]):
 
         weights = context.from_dataset(self.config.model, TopicWeights).collectAsMap()
         if not weights:
-            raise PluginError(f'the dataset "{self.config.model}" is empty', "Fill it with NaiveBayesTrainer first.")
+            raise PluginError(f'the dataset "{self.config.model}" is empty', "Fill it with TopicTrainer first.")
         self.topics = sorted(weights)
         columns = {word: index for index, word in enumerate(weights[self.topics[0]].words)}
         model = NaiveBayesModel(

@@ -1,5 +1,7 @@
 """The `headrace` command. Its exit status is 0 on success, 1 if a run failed, and 2 if the call is invalid."""
 
+import io
+import sys
 from typing import Any
 
 import click
@@ -25,6 +27,8 @@ class _Commands(click.Group):
 @click.version_option(package_name="headrace")
 def main() -> None:
     """Typed pipelines for PySpark. Start with `headrace demo`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 for _command in (

@@ -12,7 +12,7 @@ from typing import Any
 import attrs
 import click
 
-from pipeline_api.errors import HeadraceError, suggest
+from pipeline_api.errors import Fault, HeadraceError, suggest
 from pipeline_exec.cli.options import pairs, pipeline_options
 from pipeline_exec.cli.progress import live_progress
 from pipeline_exec.cli.summary import show_report
@@ -59,16 +59,18 @@ def run(
     _write_report(report, {"run_id": None, "status": "RUNNING", "stages": {}})
     try:
         plan = plan_pipeline(pipeline, plugins, arguments, name=name, to_run=True)
-    except InvalidPipeline as invalid:
-        faults = list(map(attrs.asdict, invalid.faults))
-        _write_report(report, {"run_id": None, "status": "FAILED", "stages": {}, "faults": faults})
-        raise
-    from pipeline_exec.runtime.run import Run
+        from pipeline_exec.runtime.run import Run
 
-    quieten_py4j()
-    job = Run(plan, {**(conf or {}), **({"spark.master": master} if master else {})})
-    with live_progress(job):
-        outcome = job.execute()
+        quieten_py4j()
+        job = Run(plan, {**(conf or {}), **({"spark.master": master} if master else {})})
+        with live_progress(job):
+            outcome = job.execute()
+    except HeadraceError as error:
+        faults = error.faults if isinstance(error, InvalidPipeline) else [Fault(error.message, error.remedy)]
+        _write_report(
+            report, {"run_id": None, "status": "FAILED", "stages": {}, "faults": [*map(attrs.asdict, faults)]}
+        )
+        raise
     show_report(outcome, rejects=0 if outcome.succeeded else 3)
     if with_traceback and job.record.traceback:
         complain(job.record.traceback)

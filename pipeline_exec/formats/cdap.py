@@ -1,6 +1,7 @@
 """CDAP's pipeline JSON: an export, a draft, a bare config, an application's detail, or the 3.x layout."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from pipeline_api.configurer import setting_text
@@ -34,6 +35,16 @@ def translate(document: object, default_name: str) -> PipelineSpec:
     return _Translator().pipeline(document, config, default_name)
 
 
+def _implied_connections(config: Object, stages: Sequence[StageSpec]) -> tuple[Connection, ...]:
+    """The first pipelines had no connections: the source fed the transforms in turn, and the last of them each sink."""
+    if config.get("stages") or config.get("connections") or config.get("actions"):
+        return ()
+    sinks = [stage.name for stage in stages if stage.type.endswith("sink")]
+    chain = [stage.name for stage in stages if stage.name not in sinks]
+    pairs = [*itertools.pairwise(chain), *itertools.product(chain[-1:], sinks)]
+    return tuple(Connection(source, target) for source, target in pairs)
+
+
 class _Translator:
     def __init__(self) -> None:
         self._faults: list[Fault] = []
@@ -49,7 +60,7 @@ class _Translator:
             name=str(document.get("name") or default_name),
             description=str(document.get("description") or ""),
             stages=stages,
-            connections=tuple(dict.fromkeys(self._connections(config))),
+            connections=tuple(dict.fromkeys(self._connections(config))) or _implied_connections(config, stages),
             post_actions=tuple(self._listed_stages(config, "postActions", "postaction")),
             time_zone=str(config.get("timeZone") or "UTC"),
             spark_settings=self._spark_settings(self._object(config, "properties", "properties")),

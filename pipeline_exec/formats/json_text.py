@@ -44,6 +44,8 @@ def _syntax_remedy(error: json.JSONDecodeError) -> str:
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not error.doc.strip():
         return "The file is empty."
+    if after.startswith("```"):
+        return "Remove the Markdown fence around the JSON."
     if after.startswith(("//", "/*", "#")):
         return "Remove the comment; JSON has none."
     if "trailing comma" in error.msg or (before.endswith(",") and after.startswith(("]", "}"))):

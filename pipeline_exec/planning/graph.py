@@ -7,13 +7,15 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
-from pipeline_api.errors import Fault, suggest
+from pipeline_api.errors import Fault, nearest
 from pipeline_api.hosting.signature import ROLES, Role
 from pipeline_api.records import ERROR_PORT
 from pipeline_exec.spec import Connection, PipelineSpec, StageSpec
 
 MAX_STAGES = 2000
 MAX_CONNECTIONS = 20_000
+
+_MOST_GUESSES = 50
 
 
 @attrs.frozen
@@ -69,8 +71,10 @@ class Graph:
         if unknown := [name for name in ends if name not in self.stages]:
             self._half_connected |= set(ends)
             for name in unknown:
-                remedy = suggest(name, self.stages, "stages")
-                self._half_connected |= {stage for stage in self.stages if f'mean "{stage}"' in remedy}
+                # Each guess compares a name with every stage's, which for thousands of faults takes too long.
+                meant = nearest(name, self.stages) if len(self.faults) < _MOST_GUESSES else None
+                self._half_connected.add(meant or name)
+                remedy = f'Did you mean "{meant}"?' if meant else 'Use the "name" of a stage.'
                 self.faults.append(Fault(f'there is no stage "{name}"', remedy, " -> ".join(ends)))
         else:
             self.outgoing[connection.source].append(connection)

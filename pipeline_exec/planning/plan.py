@@ -10,6 +10,7 @@ import attrs
 
 from pipeline_api.configurer import setting_text
 from pipeline_api.errors import Fault, HeadraceError
+from pipeline_api.hosting.tracebacks import one_line
 from pipeline_api.plugins import Plugin
 from pipeline_exec.formats import PipelineSource, load_pipeline
 from pipeline_exec.planning.graph import Graph, size_faults
@@ -89,6 +90,8 @@ class Plan:
             # A plugin may be missing only because its file did not load, which is reported already.
             if not (self.registry.faults and error.message.startswith("there is no")):
                 self.faults.append(Fault(error.message, error.remedy, spec.name))
+        except Exception as error:
+            self.faults.append(Fault(f"loading its config raised {one_line(error)}", "Correct the plugin.", spec.name))
 
     def build(self, spec: StageSpec, arguments: Mapping[str, str]) -> Stage:
         """Make a new instance of a stage's plugin, with its macros expanded from `arguments`."""

@@ -16,6 +16,9 @@ from pipeline_api.hosting.spark import JVM_IN_UTC, LOCAL_SETTINGS, prepare_proce
 
 Listener = Callable[[str], None]
 
+# Only spark-submit acts on these. The others stay off its command line, where any user could read a password.
+_LAUNCH_SETTINGS = ("spark.driver.", "spark.master", "spark.jars", "spark.files", "spark.archives", "spark.submit.")
+
 
 def default_settings(master: str | None) -> dict[str, str]:
     if "PYSPARK_GATEWAY_PORT" in os.environ or (master and not master.startswith("local")):
@@ -53,11 +56,11 @@ class Engine:
         """Start Spark, in place of the one that this engine started before."""
         self.stop()
         prepare_process()
-        conf = SparkConf(loadDefaults=False).setAll(list({**defaults, **chosen}.items()))
+        settings = {**defaults, **chosen}
         try:
             if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
-                self._launch(conf)
-            session = SparkSession.builder.config(conf=conf).getOrCreate()
+                self._launch([pair for pair in settings.items() if pair[0].startswith(_LAUNCH_SETTINGS)])
+            session = SparkSession.builder.config(map=dict(settings)).getOrCreate()
         except PySparkException as error:
             self.stop()
             said = next((line for line in self._last_lines if "rror" in line or "nvalid" in line), str(error))
@@ -66,9 +69,13 @@ class Engine:
             self.stop()
             raise
         self._chosen = dict(chosen)
+        # A plugin's `SparkConf()` would inherit these from the launch, and its own choice of them would not show.
+        for key in chosen:
+            session._jvm.System.clearProperty(key)  # type: ignore[union-attr]
         return session
 
-    def _launch(self, conf: SparkConf) -> None:
+    def _launch(self, settings: list[tuple[str, str]]) -> None:
+        conf = SparkConf(loadDefaults=False).setAll(settings)
         reader, writer = os.pipe()
         self._last_lines = []
         relay = threading.Thread(target=self._relay, args=(open(reader, errors="replace"),), daemon=True)  # noqa: SIM115

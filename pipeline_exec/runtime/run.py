@@ -70,10 +70,10 @@ class Run:
 
     def execute(self) -> RunReport:
         with self.interrupts.handled(), ExitStack() as registered:
-            with self.interrupts.shielded():
-                self._register(registered)
+            self._register(registered)
             try:
-                self._run_steps()
+                with self.interrupts.shielded(False):
+                    self._run_steps()
             except KeyboardInterrupt:
                 self.record.kill(self.interrupts.received or "SIGINT")
             except Exception as error:
@@ -82,13 +82,11 @@ class Run:
                     self.record.kill(self.interrupts.received)
                 else:
                     self.record.fail(error)
-            with self.interrupts.shielded():
-                try:
-                    self._run_post_actions()
-                finally:
-                    self._release()
-                    self.record.finish()
-                    registered.close()
+            try:
+                self._run_post_actions()
+            finally:
+                self._release()
+                self.record.finish()
         return self.record.report
 
     def _register(self, registered: ExitStack) -> None:

@@ -59,15 +59,16 @@ class SparkRun:
         return self.session
 
     def _new_session(self, chosen: dict[str, str]) -> SparkSession:
+        exact = SESSION_SETTINGS | {"spark.sql.session.timeZone": self._plan.spec.time_zone}
         shared = ENGINE.running()
         if shared is None or (ENGINE.can_restart and _needs_restart(shared, chosen)):
             defaults = default_settings(chosen.get("spark.master")) | {**self._plan.spec.resources}
-            shared = ENGINE.start(defaults | {"spark.app.name": self._plan.spec.name}, chosen)
+            shared = ENGINE.start(defaults | exact | {"spark.app.name": self._plan.spec.name}, chosen)
         session = shared.newSession()
         for key in ENGINE.leftovers(chosen):
             if session.conf.isModifiable(key):
                 session.conf.unset(key)
-        _apply(session, SESSION_SETTINGS | {"spark.sql.session.timeZone": self._plan.spec.time_zone} | chosen)
+        _apply(session, exact | chosen)
         return session
 
     def task_progress(self) -> tuple[int, int]:

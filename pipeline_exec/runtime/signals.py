@@ -15,7 +15,7 @@ class Interrupted(KeyboardInterrupt):
 class Interrupts:
     def __init__(self) -> None:
         self.received: str | None = None
-        self._shielded = False
+        self._shielded = True
 
     @contextmanager
     def handled(self) -> Iterator[None]:
@@ -42,9 +42,9 @@ class Interrupts:
             raise Interrupted
 
     @contextmanager
-    def shielded(self) -> Iterator[None]:
-        """Hold a signal back until the next `check`."""
-        before, self._shielded = self._shielded, True
+    def shielded(self, shielded: bool = True) -> Iterator[None]:
+        """While shielded, as it is to begin with, a signal is held back until the next `check`."""
+        before, self._shielded = self._shielded, shielded
         try:
             yield
         finally:

@@ -29,6 +29,7 @@ SHAPES = {
     "draft": {"id": "1", "revision": 3, "name": "p", "config": CONFIG},
     "application detail": {"name": "p", "configuration": json.dumps(CONFIG)},
     "old layout": {"config": {"source": SOURCE, "sinks": [SINK], "connections": CONFIG["connections"]}},
+    "old layout with no connections": {"config": {"source": SOURCE, "transforms": [], "sinks": [SINK]}},
     "old flat stages": {
         "config": {"source": flat(SOURCE), "sinks": [flat(SINK)], "connections": CONFIG["connections"]}
     },

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import attrs
 import pytest
+from pyspark import SparkConf
 
 from pipeline_api import Action, Secret, SparkCompute, SparkSink, SparkSource
 from pipeline_exec.store.runs import Runs
@@ -194,7 +195,7 @@ class Tuning(SparkSink):
         value: str
 
     def prepare_run(self, context):
-        context.set_spark_conf({self.config.key: self.config.value})
+        context.set_spark_conf(SparkConf().set(self.config.key, self.config.value))
 
     def run(self, context, _):
         COLLECTED[context.stage_name] = context.spark_session.conf.get(self.config.key)

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.process
 
 PLUGINS = """
 import pathlib, time
-import attrs
+import attrs, pyspark
 from pipeline_api import SparkSink
 
 class Probe(SparkSink):
@@ -32,7 +32,7 @@ class Probe(SparkSink):
         hang: bool = False
 
     def prepare_run(self, context):
-        context.set_spark_conf({"spark.driver.memory": self.config.memory})
+        context.set_spark_conf(pyspark.SparkConf().set("spark.driver.memory", self.config.memory))
 
     def run(self, context, rows):
         context.metrics.count("heap_mb", context.spark_context._jvm.Runtime.getRuntime().maxMemory() // 2**20)
@@ -82,7 +82,9 @@ def visible():
 
 
 def test_set_spark_conf_sizes_the_jvm_and_a_later_run_restarts_it():
-    documents = [pipeline([LINES, stage("probe", "sparksink/Probe", memory=size)]) for size in ("600m", "1400m")]
+    documents = [
+        pipeline([LINES, stage("probe", "sparksink/Probe", memory=size)]) for size in ("600m", "600m", "1400m")
+    ]
     script = f"""
 import pipeline_exec
 for document in {documents!r}:
@@ -90,7 +92,7 @@ for document in {documents!r}:
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     heaps = [int(line) for line in result.stdout.splitlines() if line.isdigit()]
-    assert heaps == pytest.approx([600, 1400], rel=0.1)
+    assert heaps == pytest.approx([600, 600, 1400], rel=0.1)
     assert not result.stderr
 
 

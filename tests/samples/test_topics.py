@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from pipeline_api import PluginError
 from pipeline_api.testing import check_plugin, records, run_plugin
-from sample_plugins.topics import LabelledTicket, NaiveBayesClassifier, NaiveBayesTrainer, Ticket, TopicWeights
+from sample_plugins.topics import LabelledTicket, Ticket, TopicClassifier, TopicTrainer, TopicWeights
 
 MODEL = {
     "topic_model": {
@@ -21,7 +21,7 @@ texts = st.lists(st.sampled_from(["invoice", "parcel", "late"]), min_size=1, max
 @settings(max_examples=2)
 @given(st.lists(records(LabelledTicket, text=texts, topic=st.sampled_from("abc")), min_size=4, max_size=6))
 def test_the_trainer_learns_the_smoothed_frequencies(tickets):
-    trainer = NaiveBayesTrainer(NaiveBayesTrainer.Config(smoothing=0.5))
+    trainer = TopicTrainer(TopicTrainer.Config(smoothing=0.5))
     model = run_plugin(trainer, tickets, real_spark=True).datasets["topic_model"]
     vocabulary = {word for ticket in tickets for word in ticket.text.split()}
     assert model.keys() == {ticket.topic for ticket in tickets}
@@ -35,16 +35,16 @@ def test_the_trainer_learns_the_smoothed_frequencies(tickets):
 
 
 def test_with_nothing_to_learn_the_old_model_stays():
-    assert run_plugin(NaiveBayesTrainer(), [LabelledTicket(1, "?", "billing")], datasets=MODEL).datasets == MODEL
+    assert run_plugin(TopicTrainer(), [LabelledTicket(1, "?", "billing")], datasets=MODEL).datasets == MODEL
 
 
 def test_the_classifier_keeps_the_laws():
-    check_plugin(NaiveBayesClassifier(), records(Ticket) | records(Ticket, text=texts), datasets=MODEL, max_examples=15)
+    check_plugin(TopicClassifier(), records(Ticket) | records(Ticket, text=texts), datasets=MODEL, max_examples=15)
 
 
 @given(records(Ticket, text=texts))
 def test_the_more_frequent_known_word_decides(ticket):
-    result = run_plugin(NaiveBayesClassifier(), [ticket], datasets=MODEL)
+    result = run_plugin(TopicClassifier(), [ticket], datasets=MODEL)
     invoices, parcels = ticket.text.count("invoice"), ticket.text.count("parcel")
     assert len(result.errors) == (invoices + parcels == 0)
     if invoices != parcels:
@@ -52,5 +52,5 @@ def test_the_more_frequent_known_word_decides(ticket):
 
 
 def test_an_empty_model_names_the_trainer():
-    with pytest.raises(PluginError, match="NaiveBayesTrainer"):
-        run_plugin(NaiveBayesClassifier(), datasets={"topic_model": {}})
+    with pytest.raises(PluginError, match="TopicTrainer"):
+        run_plugin(TopicClassifier(), datasets={"topic_model": {}})

@@ -129,7 +129,8 @@ class FileSource(SparkSource[DynamicRecord]):
             return Batches(decoder.read(files, scan), scan.schema)
         reader = self._reader(context.time_zone)
         scan = self._scan(context, files, reader.fields_of)
-        tasks = plan_tasks(files, reader.can_split, spark.defaultParallelism, config.max_split_size)
+        can_split = (lambda _: False) if config.copy_header else reader.can_split
+        tasks = plan_tasks(files, can_split, spark.defaultParallelism, config.max_split_size)
         return Batches(spark.parallelize(tasks, len(tasks)).flatMap(functools.partial(scan.read, reader)), scan.schema)
 
     def _scan(self, context: SparkExecutionPluginContext, files: list[InputFile], fields_of: FieldsOf) -> Scan:

@@ -12,7 +12,7 @@ from pipeline_exec.builtin.files.notation import Notation
 from pipeline_exec.builtin.files.properties import check_delimiter, check_no_hadoop_settings, separator
 
 
-def _check_regex(_config: object, _attribute: object, text: str | None) -> None:
+def check_regex(_config: object, _attribute: object, text: str | None) -> None:
     try:
         re.compile(text or "")
     except re.error as error:
@@ -26,15 +26,7 @@ def _check_encoding(_config: object, _attribute: object, name: str) -> None:
         raise PluginError(f'"{name}" is not an encoding', "Use a name such as UTF-8, UTF-16 or windows-1252.") from None
 
 
-def _check_copy_header(_config: object, _attribute: object, copies: bool) -> None:
-    if copies:
-        raise PluginError(
-            "repeating the header in each split is not supported, as the rows would depend on the splits",
-            'Remove it, and read the file as csv with "skipHeader".',
-        )
-
-
-def _check_grouping_mark(config: SourceConfig, _attribute: object, mark: str | None) -> None:
+def check_grouping_mark(config: Any, _attribute: object, mark: str | None) -> None:
     if mark and (mark not in (",", ".", "'", "’", " ", "_") or mark == config.decimal_mark):
         raise PluginError(
             f'"{mark}" cannot group digits',
@@ -42,7 +34,7 @@ def _check_grouping_mark(config: SourceConfig, _attribute: object, mark: str | N
         )
 
 
-def _check_pattern(_config: object, attribute: attrs.Attribute[Any], pattern: DatePattern | None) -> None:
+def check_pattern(_config: object, attribute: attrs.Attribute[Any], pattern: DatePattern | None) -> None:
     if pattern is None:
         return
     letters = pattern.letters
@@ -74,7 +66,7 @@ class SourceConfig:
 
     recursive: bool = False
     """Read subfolders too."""
-    file_regex: str | None = attrs.field(default=None, validator=_check_regex)
+    file_regex: str | None = attrs.field(default=None, validator=check_regex)
     """A regular expression that a file's whole path must match."""
     ignore_non_existing_folders: bool = False
     """A path that names nothing gives no rows instead of an error."""
@@ -108,17 +100,17 @@ class SourceConfig:
     """Texts that mean null, such as `NA,N/A`."""
     decimal_mark: Literal[".", ","] | None = None
     """By default the point."""
-    grouping_mark: str | None = attrs.field(default=None, validator=_check_grouping_mark)
+    grouping_mark: str | None = attrs.field(default=None, validator=check_grouping_mark)
     """The mark between thousands."""
-    date_format: DatePattern | None = attrs.field(default=None, validator=_check_pattern)
+    date_format: DatePattern | None = attrs.field(default=None, validator=check_pattern)
     """A pattern such as `dd/MM/yyyy`. By default ISO 8601."""
-    time_format: DatePattern | None = attrs.field(default=None, validator=_check_pattern)
+    time_format: DatePattern | None = attrs.field(default=None, validator=check_pattern)
     """A pattern such as `HH.mm`."""
-    timestamp_format: DatePattern | None = attrs.field(default=None, validator=_check_pattern)
+    timestamp_format: DatePattern | None = attrs.field(default=None, validator=check_pattern)
     """A pattern such as `dd/MM/yyyy HH:mm`."""
 
-    copy_header: bool = attrs.field(default=False, validator=_check_copy_header)
-    """CDAP's; only false is accepted."""
+    copy_header: bool = False
+    """Start every split with its file's header, by reading each file as one split."""
     file_system_properties: dict[str, str] = attrs.field(factory=dict, validator=check_no_hadoop_settings)
     """CDAP's; only an empty one is accepted."""
 

@@ -51,7 +51,9 @@ class HalfPublished(HeadraceError):
 class Transaction:
     def __init__(self, home: Path, run_id: str, pipeline: str, phase: int) -> None:
         self._home, self._pipeline = home, pipeline
-        self._file, self._state = StateFile(home, run_id), State()
+        self._file = StateFile(home, run_id)
+        # Whatever an earlier phase could not clear up stays on the list.
+        self._state = State(self._file.load().staging)
         self._prefix = f"{run_id}-{phase}"
         self._outputs: list[StagedOutput] = []
         self._new_datasets: list[str] = []

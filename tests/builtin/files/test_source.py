@@ -138,7 +138,6 @@ def test_consumer_of_all_fields_gets_the_other_columns_as_text(tmp_path):
 @pytest.mark.parametrize(
     "properties",
     [
-        {"copyHeader": "true"},
         {"fileSystemProperties": '{"textinputformat.record.delimiter": ";"}'},
         {"fileEncoding": "klingon"},
         {"fileRegex": "*.csv"},
@@ -161,6 +160,10 @@ def test_consumer_of_all_fields_gets_the_other_columns_as_text(tmp_path):
 def test_property_that_cannot_be_honoured_is_refused_by_name(properties):
     with pytest.raises(HeadraceError, match=rf"[ .]{next(iter(properties))}: "):
         read("/missing", **{"format": "csv", **properties})
+
+
+def test_copy_header_gives_the_header_once_however_small_the_splits():
+    assert values(read_text("h\na\nb\n", copyHeader=True, maxSplitSize=2)) == [(0, "h"), (2, "a"), (4, "b")]
 
 
 def test_defaults_that_cdap_exports_are_accepted():
