@@ -68,7 +68,7 @@ def signature_of(cls: type[Plugin]) -> Signature:
         types = ("errortransform",)
     elif issubclass(cls, Transform) and cls.ports and cls.PLUGIN_TYPE == "transform":
         types = ("splittertransform", "transform")
-    elif cls.PLUGIN_TYPE in types:
+    elif cls.PLUGIN_TYPE in types or ROLES.get(cls.PLUGIN_TYPE) == role == "sink":
         types = tuple(dict.fromkeys((cls.PLUGIN_TYPE, *types)))
     return Signature(role, types, takes, gives)
 
