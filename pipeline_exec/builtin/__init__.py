@@ -1,7 +1,9 @@
 """The standard plugins. They are found by entry point like any others, and use the public API only."""
 
 from pipeline_exec.builtin.cleansing import Clean
+from pipeline_exec.builtin.control import ArgumentSetter, Conditional, FileDelete, FileMove
 from pipeline_exec.builtin.error_collector import ErrorCollector
+from pipeline_exec.builtin.excel import Excel
 from pipeline_exec.builtin.files import FileSink, FileSource
 from pipeline_exec.builtin.relational import (
     SQL,
@@ -29,17 +31,33 @@ from pipeline_exec.builtin.rows import (
     Split,
     ValueMap,
 )
+from pipeline_exec.builtin.tables import (
+    AvroSetSink,
+    AvroSetSource,
+    ParquetSetSink,
+    ParquetSetSource,
+    TableSink,
+    TableSource,
+    Trash,
+)
 
 __all__ = [
+    "ArgumentSetter",
+    "AvroSetSink",
+    "AvroSetSource",
     "CSVFormatter",
     "CSVParser",
     "Clean",
+    "Conditional",
     "Decoder",
     "Deduplicate",
     "Derive",
     "Distinct",
     "Encoder",
     "ErrorCollector",
+    "Excel",
+    "FileDelete",
+    "FileMove",
     "FileSink",
     "FileSource",
     "Filter",
@@ -50,11 +68,16 @@ __all__ = [
     "Joiner",
     "Normalize",
     "NullFieldSplitter",
+    "ParquetSetSink",
+    "ParquetSetSource",
     "Projection",
     "PythonEvaluator",
     "RowDenormalizer",
     "SQL",
     "Sort",
     "Split",
+    "TableSink",
+    "TableSource",
+    "Trash",
     "ValueMap",
 ]

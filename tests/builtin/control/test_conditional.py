@@ -1,0 +1,94 @@
+import contextlib
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline_api import HeadraceError, PluginError
+from pipeline_api.testing import run_plugin
+from pipeline_exec.builtin import Conditional
+from tests.builtin.stages import faults
+
+ARGUMENTS = {"n": "12", "rate": "0.5", "path": "/in/a.csv", "on": "True", "blank": "", "a.b": "'x'"}
+
+
+def branch(expression):
+    return run_plugin(Conditional, properties={"expression": expression}, arguments=ARGUMENTS).branch
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "runtime['n'] > 9 && runtime.n == 12.0 && runtime[\"rate\"] lt 1",
+        "runtime['n'] < '9'",
+        "runtime['on'] and runtime['on'] == true",
+        r"runtime['path'] =~ '.*\.csv' && runtime['path'] !~ 'in'",
+        "runtime['path'] =^ '/in' && runtime['path'] =$ '.csv' && runtime['path'].toUpperCase().contains('A.')",
+        "runtime['n'] =~ [3, 12] && 'x' !~ []",
+        "1 + 2 * 3 - 4 - 1 == 2 && -7 / 2 == -3 && -7 % 2 == -1 && toDouble(7) / 2 == 3.5 && 0.1 + 0.2 == 0.3",
+        "runtime['n'] + 1 == '121' && toLong(runtime['n']) + 1L == 13 && runtime['n'] * runtime['rate'] == 6",
+        "math:max(toDouble(runtime['rate']), 0.25) == 0.5 && math:round(2.5) == 3 && math:pow(2, 10) == 1024",
+        "isempty(runtime['blank']) && !isnull(runtime['blank']) && strlen(concat(null, 'ab')) == 2",
+        "coalesce(null, unquote(runtime['a.b'])) == 'x' && 'it\\'s' == \"it\\u0027s\"",
+        "null == null && null != 0 && !(null < 1)",
+        "(true || runtime['missing']) && !(false && 1 / 0 > 1) && (1 > 2 ? runtime['missing'] : true)",
+        "global['pipeline'] == 'test' && global['logical_start_time'] == 1735689600000",
+    ],
+)
+def test_an_expression_and_its_negation_take_opposite_branches(expression):
+    assert (branch(expression), branch(f"not ({expression})")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("expression", "fault"),
+    [
+        ("runtime['paht'] == 'x'", 'there is no argument "paht". Did you mean "path"?'),
+        ("token['orders']['error'] > 0", 'there is no stage "orders"'),
+        ("runtime['path'] > 1", '"/in/a.csv" is not a number'),
+        ("runtime['n']", '"12" is neither true nor false'),
+        ("1 / 0 > 1", "divides by zero"),
+        ("'a' =~ '*'", "not a regular expression"),
+        ("runtime.a.b == 1", 'there is no argument "a"'),
+        ("runtime == 1", "which argument"),
+    ],
+)
+def test_a_value_that_does_not_fit_fails_the_run(expression, fault):
+    with pytest.raises(PluginError, match=fault):
+        branch(expression)
+
+
+@pytest.mark.parametrize(
+    ("expression", "fault"),
+    [
+        ("runtime['a'] = 1", "= at character 14, where an operator should be. Compare with ==."),
+        ("runtime['a] > 1", "Close the quote."),
+        ("(1 > 0", 'ends where ")" should follow'),
+        ("mode == 'full'", "runtime['mode']"),
+        ("token['a']['errors'] > 0", 'Did you mean "error"?'),
+        ("todouble('1') > 0", 'Did you mean "toDouble"?'),
+        ("'a'.getClass() == 1", '".getClass" is not supported'),
+        ("math:max(1) > 0", "takes 2 values"),
+        pytest.param("(" * 5000, "limit of 100 levels", id="nested"),
+        pytest.param("1" + "+1" * 5000, "limit of 100 levels", id="chained"),
+        pytest.param(" " * 30_000, "limit of 20,000 characters", id="long"),
+    ],
+)
+def test_faults_are_found_before_the_run(expression, fault):
+    assert fault in faults(Conditional, {}, expression=expression)
+
+
+SUMS = st.recursive(
+    st.integers(-99, 99).map(str),
+    lambda inner: st.builds("{} {} {}".format, inner, st.sampled_from("+-*"), inner) | inner.map("({})".format),
+)
+
+
+@given(SUMS)
+def test_arithmetic_binds_as_in_python(text):
+    assert branch(f"{text} == {eval(text)}")
+
+
+@given(st.lists(st.sampled_from([*"()[].,?:!-+/%<1", "=~", "'a'", "null", "0.5", "runtime", "n", "size", "math:sqrt"])))
+def test_any_text_gives_a_branch_or_an_explained_error(tokens):
+    with contextlib.suppress(HeadraceError):
+        assert branch(" ".join(tokens)) in (True, False)
