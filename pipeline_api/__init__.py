@@ -6,6 +6,7 @@ from pipeline_api.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from pipeline_api.configurer import PipelineConfigurer
+    from pipeline_api.connections import Connection
     from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
     from pipeline_api.dates import DatePattern
     from pipeline_api.errors import HeadraceError, PluginError
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
         SparkSource,
         Transform,
     )
+    from pipeline_api.publishing import Publisher
     from pipeline_api.records import ERROR_PORT, Batches, Column, DynamicRecord, ErrorRecord, Precision, Rejected
     from pipeline_api.schema.model import Field, FieldType, Kind, Schema
     from pipeline_api.secret import Secret
@@ -32,6 +34,7 @@ __all__ = [
     "Batches",
     "Column",
     "Condition",
+    "Connection",
     "DataFrameCompute",
     "DataFrameSink",
     "DatePattern",
@@ -47,6 +50,7 @@ __all__ = [
     "PipelineConfigurer",
     "PluginError",
     "Precision",
+    "Publisher",
     "Rejected",
     "Schema",
     "Secret",
@@ -64,12 +68,14 @@ if not TYPE_CHECKING:
         __name__,
         {
             "configurer": "PipelineConfigurer",
+            "connections": "Connection",
             "contexts": "ActionContext SparkExecutionPluginContext SparkPluginContext",
             "dates": "DatePattern",
             "errors": "HeadraceError PluginError",
             "locations": "Location",
             "plugins": "Action Condition DataFrameCompute DataFrameSink Emitter "
             "SparkCompute SparkSink SparkSource Transform",
+            "publishing": "Publisher",
             "records": "ERROR_PORT Batches Column DynamicRecord ErrorRecord Precision Rejected",
             "schema.model": "Field FieldType Kind Schema",
             "secret": "Secret",

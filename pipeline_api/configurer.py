@@ -29,6 +29,7 @@ class PipelineConfigurer:
         input_schema: Schema | None = None,
         wanted_schema: Schema | None = None,
         wants_all_fields: bool = True,
+        realtime: bool = False,
     ) -> None:
         self.stage_name = stage_name
         self.input_schemas = dict(input_schemas or {})
@@ -39,6 +40,9 @@ class PipelineConfigurer:
         """For a source: the fields that the typed stages after it take."""
         self.wants_all_fields = wants_all_fields
         """For a source: whether a stage after it also takes whatever other fields there are."""
+        self.realtime = realtime
+        """Whether the pipeline repeats its phases, batch after batch."""
+        self.incremental = self.overwrites = False
         self.required_input: Schema | None = None
         self.output_schemas: dict[str | None, Schema | None] = {}
         self.datasets: list[str] = []
@@ -54,6 +58,14 @@ class PipelineConfigurer:
         if port == ERROR_PORT:
             raise PluginError(f'the port "{ERROR_PORT}" is kept for rejected rows', "Choose another name.")
         self.output_schemas[port] = Schema.parse(schema) if isinstance(schema, str) else schema
+
+    def set_incremental(self) -> None:
+        """Declare that this source gives only what is new since its position."""
+        self.incremental = True
+
+    def set_overwrites(self) -> None:
+        """Declare that this sink erases what earlier runs wrote, so that no increment may feed it."""
+        self.overwrites = True
 
     def create_dataset(self, name: str) -> None:
         """Have a keyed dataset exist, empty if it is new, so that `from_dataset` works on the first run."""

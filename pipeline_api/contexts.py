@@ -14,6 +14,8 @@ from pipeline_api.configurer import check_dataset_name, setting_text
 from pipeline_api.errors import PluginError, suggest
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from pyspark import RDD, SparkConf, SparkContext
     from pyspark.sql import SparkSession
 
@@ -41,6 +43,7 @@ class Host(Protocol):
     def get_position(self) -> Any: ...
     def set_position(self, value: Any) -> None: ...
     def stage_output(self, path: str, mode: str) -> str: ...
+    def join_commit(self, publisher: str, data: Mapping[str, Any], target: str) -> Path: ...
 
 
 @attrs.define(slots=False, kw_only=True, repr=False, eq=False)
@@ -76,7 +79,8 @@ class SparkPluginContext(_Context):
     def set_spark_conf(self, conf: SparkConf | Mapping[str, object]) -> None:
         """Choose Spark settings for this run. `--conf` overrides them.
 
-        Raises if another stage chose another value, or if Spark is running and the setting can no longer change.
+        Raises if another stage chose another value, if Spark is running and the setting can no longer change, or in
+        a realtime pipeline.
         """
         # Once a JVM is up, a new SparkConf starts with the settings of its launch, which nobody chose.
         pairs = conf.items() if isinstance(conf, Mapping) else sorted({*conf.getAll()} - {*type(conf)().getAll()})
@@ -133,6 +137,14 @@ class SparkExecutionPluginContext(_Context):
         """Return a place, not yet existing, to write a file or a folder that the commit will move to `path`."""
         _check_mode(mode, OUTPUT_MODES)
         return self._on_driver("stage_output").stage_output(str(path), mode)
+
+    def join_commit(self, publisher: str, data: Mapping[str, Any], *, target: str) -> Path:
+        """Have the `Publisher` of that name publish with the phase's commit, and return its scratch folder.
+
+        Call it before you stage anything, so that a crash leaves nothing behind. `data` is JSON, and is stored
+        encrypted. `target` names the output in the report, so it must hold no secret.
+        """
+        return self._on_driver("join_commit").join_commit(publisher, json.loads(json.dumps(data)), target)
 
 
 def _check_mode(mode: str, modes: tuple[str, ...]) -> None:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 from pipeline_api.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from pipeline_exec.runtime.launching import run_pipeline
     from pipeline_exec.runtime.preview import Preview, preview_pipeline
-    from pipeline_exec.runtime.run import run_pipeline
     from pipeline_exec.spec import InvalidPipeline
     from pipeline_exec.store.report import RunReport
 
@@ -17,7 +17,7 @@ if not TYPE_CHECKING:
         __name__,
         {
             "runtime.preview": "Preview preview_pipeline",
-            "runtime.run": "run_pipeline",
+            "runtime.launching": "run_pipeline",
             "spec": "InvalidPipeline",
             "store.report": "RunReport",
         },

@@ -27,7 +27,7 @@ from pipeline_api.schema.annotations import is_union, without
 Role = Literal["source", "compute", "sink", "control"]
 
 _BASES: dict[type[Plugin], tuple[Role, tuple[str, ...]]] = {
-    SparkSource: ("source", ("batchsource",)),
+    SparkSource: ("source", ("batchsource", "streamingsource")),
     SparkCompute: ("compute", ("sparkcompute",)),
     Transform: ("compute", ("transform", "splittertransform")),
     DataFrameCompute: ("compute", ("transform", "splittertransform", "batchaggregator", "batchjoiner")),

@@ -16,6 +16,7 @@ from pipeline_api.codec.arrow import decode_batch, encode_batch
 from pipeline_api.codec.check import check
 from pipeline_api.errors import PluginError
 from pipeline_api.hosting import pairs as typed
+from pipeline_api.publishing import Publisher, find_publisher
 from pipeline_api.schema.model import FieldType
 from pipeline_api.testing.double.context import InProcessContext
 from pipeline_api.testing.errors import SetupError, refuse
@@ -63,6 +64,7 @@ class MemoryHost:
     saved: dict[str, dict[Any, Any]] = attrs.Factory(dict)
     next_position: Any = attrs.Factory(lambda self: self.position, takes_self=True)
     _staged: list[tuple[str, Path]] = attrs.Factory(list)
+    _publishers: list[Publisher] = attrs.Factory(list)
     _session: SparkSession | None = None
 
     def set_spark_conf(self, settings: Mapping[str, str]) -> None:
@@ -109,6 +111,18 @@ class MemoryHost:
         scratch = self.resources.enter_context(tempfile.TemporaryDirectory(prefix="headrace-staged-"))
         self._staged.append((path.rstrip("/"), Path(scratch, Path(path).name or "output")))
         return str(self._staged[-1][1])
+
+    def join_commit(self, publisher: str, data: Mapping[str, Any], target: str) -> Path:
+        scratch = Path(self.resources.enter_context(tempfile.TemporaryDirectory(prefix="headrace-scratch-")))
+        self._publishers.append(find_publisher(publisher)(data, scratch))
+        self.resources.callback(self._publishers[-1].clear)
+        return scratch
+
+    def publish(self) -> None:
+        for publisher in self._publishers:
+            publisher.prepare()
+        for publisher in self._publishers:
+            publisher.publish()
 
     def files(self) -> dict[str, bytes]:
         """Read what was staged, leaving out Hadoop's checksums."""

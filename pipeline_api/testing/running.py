@@ -105,6 +105,7 @@ def run_plugin(
             elif isinstance(plugin, Condition):
                 result.branch = plugin.apply(ActionContext(**shared, succeeded=True, counts={}))
             result.files = host.files()
+            host.publish()
     result.datasets = host.committed | host.saved
     result.spark_conf, result.position, result.metrics = host.settings, host.next_position, dict(counters.totals.value)
     return result

@@ -59,10 +59,10 @@ def run(
     _write_report(report, {"run_id": None, "status": "RUNNING", "stages": {}})
     try:
         plan = plan_pipeline(pipeline, plugins, arguments, name=name, to_run=True)
-        from pipeline_exec.runtime.run import Run
+        from pipeline_exec.runtime.launching import new_run
 
         quieten_py4j()
-        job = Run(plan, {**(conf or {}), **({"spark.master": master} if master else {})})
+        job = new_run(plan, {**(conf or {}), **({"spark.master": master} if master else {})})
         with live_progress(job):
             outcome = job.execute()
     except HeadraceError as error:
@@ -115,7 +115,7 @@ def demo(context: click.Context, name: str, only_list: bool) -> None:
     if name not in pipelines:
         raise HeadraceError(f'there is no sample "{name}"', suggest(name, pipelines, "samples"))
     try:
-        for sample in (*pipelines.values(), *samples.glob("data/*")):
+        for sample in (*pipelines.values(), *filter(Path.is_file, samples.glob("data/**/*"))):
             # A copy that exists may hold the user's experiments.
             if not (copy := DEMO_FOLDER / sample.relative_to(samples)).exists():
                 copy.parent.mkdir(parents=True, exist_ok=True)

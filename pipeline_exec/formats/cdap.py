@@ -1,11 +1,14 @@
 """CDAP's pipeline JSON: an export, a draft, a bare config, an application's detail, or the 3.x layout."""
 
+import datetime as dt
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pipeline_api.configurer import setting_text
 from pipeline_api.errors import Fault, HeadraceError, brief, nearest
+from pipeline_api.hosting.properties import parse_duration
 from pipeline_exec.formats.json_text import parse_json
 from pipeline_exec.spec import Connection, PipelineSpec, StageSpec
 
@@ -13,7 +16,17 @@ FORMAT_VERSION = 1
 
 Object = Mapping[str, Any]
 
-_CONFIG_KEYS = ("stages", "connections", "postActions", "timeZone", "properties", "resources", "driverResources")
+_CONFIG_KEYS = (
+    "stages",
+    "connections",
+    "postActions",
+    "timeZone",
+    "properties",
+    "resources",
+    "driverResources",
+    "batchInterval",
+)
+_REALTIME_ARTIFACT = "cdap-data-streams"
 _OLD_LAYOUT = {"source": "batchsource", "transforms": "transform", "sinks": "batchsink", "actions": "action"}
 # Keys that CDAP's editor writes, and that would otherwise pass for misspellings of ours.
 _EDITOR_KEYS = {"clientResources", "_backendProperties", "comments", "description", "information", "pluginType"}
@@ -65,8 +78,21 @@ class _Translator:
             time_zone=str(config.get("timeZone") or "UTC"),
             spark_settings=self._spark_settings(self._object(config, "properties", "properties")),
             resources=dict(self._resources(config)),
+            batch_interval=self._batch_interval(self._object(document, "artifact", "artifact"), config),
+            stop_gracefully=str(config.get("stopGracefully")).lower() == "true",
             faults=tuple(self._faults),
         )
+
+    def _batch_interval(self, artifact: Object, config: Object) -> dt.timedelta | None:
+        text = config.get("batchInterval")
+        # CDAP's editor leaves an interval in batch pipelines too, where it means nothing.
+        if artifact.get("name") != _REALTIME_ARTIFACT and (artifact.get("name") or not text):
+            return None
+        with suppress(ValueError, OverflowError):
+            if dt.timedelta() < (interval := parse_duration(text)) <= dt.timedelta(days=366):
+                return interval
+        self._fault("batchInterval", f"it is {brief(text)}" if text else "it is missing", "Give one such as 10s or 5m.")
+        return None
 
     def _fault(self, place: str, message: str, remedy: str) -> None:
         self._faults.append(Fault(message, remedy, place))

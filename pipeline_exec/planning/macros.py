@@ -1,6 +1,7 @@
 """`${argument}` and `${function(...)}` in properties."""
 
 import datetime as dt
+import json
 import re
 import zoneinfo
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ import attrs
 from pipeline_api.dates import DatePattern
 from pipeline_api.errors import HeadraceError, brief, suggest
 from pipeline_api.hosting.properties import parse_duration
-from pipeline_exec.planning.secrets import Secrets, variable_for
+from pipeline_exec.planning.secrets import Secrets, secret_named_by, variable_for
 
 MAX_DEPTH = 10
 MAX_LENGTH = 32 * 2**20
@@ -112,14 +113,30 @@ class Expansion:
         if name == "logicalStartTime" and len(parameters) <= 3:
             return self._logical_start_time(*parameters)
         if name == "secure" and len(parameters) == 1:
-            # A secret is never expanded again: "${" in a password is text.
-            if (secret := self._secrets.look_up(parameters[0])) is None:
-                self.missing.append(Missing(f"${{{body}}}", f"Set {variable_for(parameters[0])}."))
-            return secret
+            return self._secret(parameters[0])
+        if name == "conn" and len(parameters) == 1:
+            return self._connection(parameters[0])
         raise HeadraceError(
             f"there is no macro function {name} with {len(parameters)} argument{'s' * (len(parameters) != 1)}",
-            "Use logicalStartTime([format[,offset[,zone]]]) or secure(name).",
+            "Use logicalStartTime([format[,offset[,zone]]]), secure(name) or conn(name).",
         )
+
+    def _secret(self, name: str) -> str | None:
+        # A secret is never expanded again: "${" in a password is text.
+        if (secret := self._secrets.look_up(name)) is None:
+            remedy = f"Run `headrace secrets set {name}`, or set {variable_for(name)}."
+            self.missing.append(Missing(f"${{secure({name})}}", remedy))
+        return secret
+
+    def _connection(self, name: str) -> str | None:
+        if (saved := self._secrets.connection(name)) is None:
+            self.missing.append(Missing(f"${{conn({name})}}", "Save it with `headrace connections set`."))
+            return None
+        values = {
+            key: self._secret(secret) if (secret := secret_named_by(text)) else text
+            for key, text in saved.properties.items()
+        }
+        return None if None in values.values() else json.dumps(values)
 
     def _logical_start_time(self, pattern: str = "", offset: str = "", zone: str = "") -> str:
         try:

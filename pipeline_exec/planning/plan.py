@@ -14,6 +14,7 @@ from pipeline_api.hosting.tracebacks import one_line
 from pipeline_api.plugins import Plugin
 from pipeline_exec.formats import PipelineSource, load_pipeline
 from pipeline_exec.planning.graph import Graph, size_faults
+from pipeline_exec.planning.increments import erasures, realtime_faults
 from pipeline_exec.planning.macros import Expansion, logical_start_time, zone_named
 from pipeline_exec.planning.phases import schedule
 from pipeline_exec.planning.registry import PluginSource, Registry
@@ -58,9 +59,12 @@ class Plan:
         self.stages: dict[str, Stage] = {}
         for stage_spec in (*(self.graph.stages[name] for name in self.graph.order), *spec.post_actions):
             self._add(stage_spec)
-        self.wiring = Wiring(self.graph, self.classes)
+        self.wiring = Wiring(self.graph, self.classes, spec.batch_interval is not None)
         for stage in self.stages.values():
             self.faults += stage.faults + self.wiring.configure(stage)
+        self.faults += erasures(self.graph, self.wiring.interfaces)
+        if spec.batch_interval:
+            self.faults += realtime_faults(self.graph, self.wiring.interfaces)
 
         phases = {name: stage.phase for name, stage in self.stages.items() if stage.phase is not None}
         self.schedule = schedule(self.graph, phases)
@@ -93,14 +97,15 @@ class Plan:
         except Exception as error:
             self.faults.append(Fault(f"loading its config raised {one_line(error)}", "Correct the plugin.", spec.name))
 
-    def build(self, spec: StageSpec, arguments: Mapping[str, str]) -> Stage:
-        """Make a new instance of a stage's plugin, with its macros expanded from `arguments`."""
+    def build(self, spec: StageSpec, arguments: Mapping[str, str], start: dt.datetime | None = None) -> Stage:
+        """Make a new instance of a stage's plugin, with its macros expanded for these arguments and start time."""
         if spec.name not in self.graph.stages:
             spec = attrs.evolve(spec, type="postaction")
-        return build_stage(spec, self.classes[spec.name], functools.partial(self._expansion, arguments), self.secrets)
+        expansion = functools.partial(self._expansion, arguments, start)
+        return build_stage(spec, self.classes[spec.name], expansion, self.secrets)
 
-    def _expansion(self, arguments: Mapping[str, str]) -> Expansion:
-        return Expansion(arguments, self.logical_start_time, self.zone, self.secrets)
+    def _expansion(self, arguments: Mapping[str, str], start: dt.datetime | None = None) -> Expansion:
+        return Expansion(arguments, start or self.logical_start_time, self.zone, self.secrets)
 
     def _expand_settings(self) -> None:
         for key, text in self.spec.spark_settings.items():

@@ -23,8 +23,8 @@ _RAW_TEXT = Shape.rows(Schema.parse("body string"))
 class Wiring:
     """The interface of every stage that has been configured so far."""
 
-    def __init__(self, graph: Graph, classes: Mapping[str, type[Plugin]]) -> None:
-        self._graph, self._classes = graph, classes
+    def __init__(self, graph: Graph, classes: Mapping[str, type[Plugin]], realtime: bool) -> None:
+        self._graph, self._classes, self._realtime = graph, classes, realtime
         self.interfaces: dict[str, Interface] = {}
         self.inputs: dict[str, dict[str, Shape]] = {}
         """The shapes that each stage was last configured with."""
@@ -45,7 +45,7 @@ class Wiring:
         name = stage.name
         outputs = self._graph.inputs.get(name, {}) if stage.signature.role != "control" else {}
         self.inputs[name] = {key: (shape_of or self.shape)(output) for key, output in outputs.items()}
-        configurer = PipelineConfigurer(name)
+        configurer = PipelineConfigurer(name, realtime=self._realtime)
         if stage.signature.role == "source":
             self._tell_wishes(configurer)
         interface = configure(stage.cls, stage.signature, stage.plugin, configurer, self.inputs[name])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import attrs
@@ -23,6 +24,8 @@ class StageHost:
     warn: Callable[[str], None]
     transaction: Transaction | None
     """None once the phase has committed or rolled back."""
+    realtime: bool
+    uses_positions: bool
 
     def _open_transaction(self) -> Transaction:
         if self.transaction is None:
@@ -30,6 +33,11 @@ class StageHost:
         return self.transaction
 
     def set_spark_conf(self, settings: Mapping[str, str]) -> None:
+        if self.realtime:
+            raise PluginError(
+                "set_spark_conf has no effect in a realtime pipeline, where one Spark serves every batch",
+                "Use the pipeline's properties, or set_pipeline_properties.",
+            )
         self.spark.choose(self.stage, settings)
 
     def spark_session(self) -> SparkSession:
@@ -47,10 +55,14 @@ class StageHost:
         return self.datasets.load(self.spark_context(), name, value_type)
 
     def get_position(self) -> Any:
-        return self._open_transaction().get_position(self.stage)
+        return self._open_transaction().get_position(self.stage) if self.uses_positions else None
 
     def set_position(self, value: Any) -> None:
-        self._open_transaction().set_position(self.stage, value)
+        if self.uses_positions:
+            self._open_transaction().set_position(self.stage, value)
 
     def stage_output(self, path: str, mode: str) -> str:
         return self._open_transaction().stage_output(self.stage, path, mode)
+
+    def join_commit(self, publisher: str, data: Mapping[str, Any], target: str) -> Path:
+        return self._open_transaction().join(self.stage, publisher, data, target)

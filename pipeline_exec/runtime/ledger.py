@@ -17,7 +17,7 @@ from pipeline_exec.planning.stage import Stage
 from pipeline_exec.runtime.channel import Channel, Tally
 from pipeline_exec.runtime.failures import blamed_on
 from pipeline_exec.runtime.meters import Counting, FrameMeter, Meter, TaskMeter, summed
-from pipeline_exec.runtime.rejects import too_many_rejects
+from pipeline_exec.runtime.rejects import SAMPLE_SIZE, too_many_rejects
 from pipeline_exec.store.report import StageReport
 
 
@@ -82,14 +82,18 @@ class Ledger:
                 raise failure
 
     def fill(self, stage: str, report: StageReport) -> None:
+        """Add this ledger's counts to the report, which holds those of a realtime run's earlier batches."""
         total = self._total(stage)
-        report.records_in, report.records_error = self._rows_in(stage, total), total.rejected
-        is_sink = self._graph.role(stage) == "sink"
-        report.records_out = max(report.records_in - total.rejected, 0) if is_sink else total.rows.total()
-        connected = self._graph.ports_of(stage)
-        report.ports = {port: total.rows[port] for port in (*connected, *total.rows) if port and port != ERROR_PORT}
-        report.metrics = dict(total.metrics)
-        report.rejects = total.rejects
+        rows_in, is_sink = self._rows_in(stage, total), self._graph.role(stage) == "sink"
+        report.records_in += rows_in
+        report.records_out += max(rows_in - total.rejected, 0) if is_sink else total.rows.total()
+        report.records_error += total.rejected
+        for port in dict.fromkeys((*self._graph.ports_of(stage), *total.rows)):
+            if port and port != ERROR_PORT:
+                report.ports[port] = report.ports.get(port, 0) + total.rows[port]
+        for name, count in total.metrics.items():
+            report.metrics[name] = report.metrics.get(name, 0) + count
+        report.rejects = (report.rejects + total.rejects)[:SAMPLE_SIZE]
 
     def losses(self, stage: str) -> Iterator[str]:
         """Describe the rows that this stage let fall."""

@@ -12,6 +12,7 @@ from pipeline_api.hosting.shapes import Shape
 from pipeline_api.plugins import Action, Condition, Plugin
 from pipeline_api.records import ERROR_PORT
 from pipeline_exec.planning.graph import Output
+from pipeline_exec.planning.increments import erasures
 from pipeline_exec.planning.stage import Stage
 from pipeline_exec.runtime.adapters import Work
 from pipeline_exec.runtime.commit.transaction import HalfPublished, Transaction
@@ -32,8 +33,10 @@ class Phase:
         self.run, self._names = run, names
         self._record, self._report = run.record, run.record.report
         self.transaction = Transaction(run.home, self._report.run_id, self._report.pipeline, number)
-        datasets = self._datasets = PhaseDatasets(Datasets(run.home), self.transaction)
-        self._hosts = {name: StageHost(name, run.spark, datasets, run.record.warn, self.transaction) for name in names}
+        self._datasets = PhaseDatasets(Datasets(run.home), self.transaction)
+        shared = run.spark, self._datasets, run.record.warn, self.transaction
+        realtime = run.plan.spec.batch_interval is not None
+        self._hosts = {name: StageHost(name, *shared, realtime, run.uses_positions) for name in names}
         self.stages: dict[str, Stage] = {}
         self._prepared: list[tuple[str, Plugin, SparkPluginContext]] = []
 
@@ -44,6 +47,9 @@ class Phase:
                 self._report.stages[name].status = Status.RUNNING
             for name in self._names:
                 self.stages[name] = self.build(name)
+            # A macro may have hidden a sink's mode until now.
+            for fault in erasures(self.run.plan.graph, self.run.wiring.interfaces):
+                fail_on(str(fault.stage), [fault])
             for stage in self.stages.values():
                 self.prepare(stage)
             self._work()
@@ -61,7 +67,9 @@ class Phase:
     def build(self, name: str) -> Stage:
         """Make the instance that this phase's hooks are called on. By now its macros must have values."""
         with blamed_on(name):
-            stage = self.run.plan.build(self.run.plan.stages[name].spec, self.run.arguments)
+            stage = self.run.plan.build(
+                self.run.plan.stages[name].spec, self.run.arguments, self._record.logical_start_time
+            )
             fail_on(name, stage.faults + stage.missing_faults() or self.run.wiring.configure(stage))
             configurer = self.run.wiring.interfaces[name].configurer
             self.run.spark.choose(name, configurer.pipeline_properties)
@@ -148,7 +156,7 @@ class Phase:
         finally:
             for note in self.transaction.notes:
                 self._record.warn(note)
-        self._report.published += published
+        self._report.published = list(dict.fromkeys(self._report.published + published))
         for name in published:
             self._record.logger.info("Published %s.", name)
 
@@ -156,8 +164,8 @@ class Phase:
         self.run.spark.cancel_jobs()
         try:
             self.transaction.roll_back()
-        except OSError as error:
-            self._record.warn(f"Some staged files are left for the next run to remove: {error}")
+        except Exception as error:
+            self._record.warn(f"Some staged data is left for the next run to remove: {error}")
 
     def _finish(self, succeeded: bool) -> None:
         for name in self._names:

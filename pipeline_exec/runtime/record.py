@@ -17,6 +17,9 @@ from pipeline_exec.runtime.failures import StageFailure, explain
 from pipeline_exec.store.report import Failure, Reject, RunReport, StageReport, Status
 from pipeline_exec.store.runs import LogLine, Runs, new_run_id
 
+# A realtime run could add some with every batch. The log keeps them all.
+MAX_WARNINGS = 200
+
 
 class RunRecord:
     def __init__(self, plan: Plan, runs: Runs) -> None:
@@ -34,6 +37,7 @@ class RunRecord:
                 for name, stage in plan.stages.items()
             },
         )
+        self.logical_start_time = plan.logical_start_time
         self.channel = Channel(self._write_log)
         self.logger = StageLogger(None, self.channel)
         self.traceback = ""
@@ -45,7 +49,7 @@ class RunRecord:
             "pipeline_name": self.report.pipeline,
             "stage_name": stage,
             "run_id": self.report.run_id,
-            "logical_start_time": self._plan.logical_start_time,
+            "logical_start_time": self.logical_start_time,
             "time_zone": self._plan.spec.time_zone,
             "metrics": StageMetrics(stage, self.channel),
             "logger": StageLogger(stage, self.channel),
@@ -61,7 +65,8 @@ class RunRecord:
             report.seconds = round(report.seconds + time.monotonic() - began, 3)
 
     def warn(self, message: str, stage: str | None = None) -> None:
-        self.report.warnings.append(self._mask(message))
+        if len(self.report.warnings) < MAX_WARNINGS:
+            self.report.warnings.append(self._mask(message))
         StageLogger(stage, self.channel).warning("%s", message)
 
     def warn_of(self, error: BaseException, stage: str, what: str) -> None:

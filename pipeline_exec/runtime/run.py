@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 
 from pipeline_api.configurer import setting_text
 from pipeline_api.errors import HeadraceError
-from pipeline_exec.formats import PipelineSource
-from pipeline_exec.planning.plan import Plan, plan_pipeline
-from pipeline_exec.planning.registry import PluginSource
+from pipeline_exec.planning.plan import Plan
 from pipeline_exec.planning.wiring import Wiring
 from pipeline_exec.runtime.commit.state import active_run
 from pipeline_exec.runtime.dataflow import Dataflow
@@ -24,22 +22,6 @@ from pipeline_exec.store.report import RunReport, Status
 from pipeline_exec.store.runs import Runs
 
 
-def run_pipeline(
-    path_or_spec: PipelineSource,
-    *,
-    plugins: Iterable[PluginSource] = (),
-    arguments: Mapping[str, object] | None = None,
-    conf: Mapping[str, object] | None = None,
-    name: str | None = None,
-) -> RunReport:
-    """Run a pipeline file, or its JSON as a dict, and return the report, also if the run failed or was stopped.
-
-    `plugins` holds paths as for `--plugins`, classes or modules. `conf` holds Spark settings as for `--conf`.
-    Raises `InvalidPipeline` if the pipeline is refused before it runs.
-    """
-    return Run(plan_pipeline(path_or_spec, plugins, arguments, name=name, to_run=True), conf).execute()
-
-
 class Run:
     phase_class = Phase
     dataflow_class = Dataflow
@@ -49,10 +31,12 @@ class Run:
         self.arguments = dict(plan.arguments)
         self.results: dict[str, bool] = {}
         """Of the conditions that have run."""
+        self.uses_positions = True
+        """False in a backfill, where each stage reads as on its first run and no position moves."""
         self.current_stage: str | None = None
         self.record = RunRecord(plan, history or Runs(self.home))
         self.interrupts = Interrupts()
-        self.wiring = Wiring(plan.graph, plan.classes)
+        self.wiring = Wiring(plan.graph, plan.classes, plan.spec.batch_interval is not None)
         self.ledger = Ledger(plan.graph, self.record.channel)
         overrides = {key: setting_text(value) for key, value in (conf or {}).items()}
         run_id = self.record.report.run_id
@@ -73,7 +57,8 @@ class Run:
             self._register(registered)
             try:
                 with self.interrupts.shielded(False):
-                    self._run_steps()
+                    self.run_steps()
+                    self.record.report.status = Status.COMPLETED
             except KeyboardInterrupt:
                 self.record.kill(self.interrupts.received or "SIGINT")
             except Exception as error:
@@ -85,7 +70,8 @@ class Run:
             try:
                 self._run_post_actions()
             finally:
-                self._release()
+                self.release_rows()
+                self.spark.close()
                 self.record.finish()
         return self.record.report
 
@@ -102,14 +88,13 @@ class Run:
         for note in (*recovery.notes, *self.plan.registry.broken_packages):
             self.record.warn(note)
 
-    def _run_steps(self) -> None:
+    def run_steps(self) -> None:
         for step in self.plan.schedule.steps:
             self.interrupts.check()
             branches = self.plan.schedule.branches
             if names := [name for name in step if branches[name] <= self.results.items()]:
                 self._run_phase(names)
                 self.record.save_progress()
-        self.record.report.status = Status.COMPLETED
 
     def _run_phase(self, names: Sequence[str]) -> None:
         self.phase_class(self, names, next(self._phase_numbers)).execute()
@@ -126,7 +111,7 @@ class Run:
                     report.stages[spec.name].status = Status.FAILED
                     self.record.warn_of(error, spec.name, "the post-action failed")
 
-    def _release(self) -> None:
+    def release_rows(self) -> None:
         if self._dataflow:
             self._dataflow.release()
-        self.spark.close()
+        self._dataflow = None

@@ -16,6 +16,7 @@ class Interrupts:
     def __init__(self) -> None:
         self.received: str | None = None
         self._shielded = True
+        self._graceful = False
 
     @contextmanager
     def handled(self) -> Iterator[None]:
@@ -38,7 +39,7 @@ class Interrupts:
         first = self.received is None
         self.received = self.received or signal.Signals(number).name
         # A second Ctrl-C breaks out of a hook that hangs. The next run recovers whatever that leaves.
-        if (first and not self._shielded) or (not first and number == signal.SIGINT):
+        if (first and not (self._shielded or self._graceful)) or (not first and number == signal.SIGINT):
             raise Interrupted
 
     @contextmanager
@@ -50,6 +51,15 @@ class Interrupts:
         finally:
             self._shielded = before
 
+    @contextmanager
+    def graceful(self, graceful: bool) -> Iterator[None]:
+        """Let all the work inside finish, whatever `check` is called there."""
+        self._graceful = graceful
+        try:
+            yield
+        finally:
+            self._graceful = False
+
     def check(self) -> None:
-        if self.received:
+        if self.received and not self._graceful:
             raise Interrupted

@@ -1,5 +1,6 @@
 """A pipeline as plain data, whatever format it came from."""
 
+import datetime as dt
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -38,6 +39,9 @@ class PipelineSpec:
     spark_settings: Mapping[str, str] = attrs.field(factory=dict)
     resources: Mapping[str, str] = attrs.field(factory=dict)
     """Spark settings that only size the application, and so give way to any other choice."""
+    batch_interval: dt.timedelta | None = None
+    """If given, the pipeline is realtime: it repeats at this interval until it is stopped."""
+    stop_gracefully: bool = False
     faults: tuple[Fault, ...] = ()
     """What was wrong with the file but did not stop it from loading, so that planning reports it with the rest."""
 

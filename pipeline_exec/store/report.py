@@ -83,6 +83,8 @@ class RunReport:
     stages: dict[str, StageReport] = attrs.field(factory=dict)
     published: list[str] = attrs.field(factory=list)
     """The paths, datasets and positions that were committed."""
+    batches: int = 0
+    """How many batches a realtime run has committed."""
     unfinished_commit: bool = False
     """Whether a commit was decided but could not be carried out; the next run completes it."""
     warnings: list[str] = attrs.field(factory=list)

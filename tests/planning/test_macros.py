@@ -71,7 +71,7 @@ def test_every_macro_without_a_value_is_listed():
     assert [missing.remedy for missing in macros.missing] == [
         "Pass --arg a=VALUE.",
         "Pass --arg c=VALUE.",
-        "Set HEADRACE_SECRET_DB_KEY.",
+        "Run `headrace secrets set db.key`, or set HEADRACE_SECRET_DB_KEY.",
     ]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime as dt
 import functools
-import importlib.util
 import re
 
 import attrs
@@ -23,6 +22,7 @@ from pipeline_api import (
     SparkSource,
 )
 from pipeline_exec.builtin.excel.config import ExcelConfig
+from pipeline_exec.builtin.extras import has_extra
 from pipeline_exec.builtin.files.listing import InputFile, list_files
 
 # Excel keeps such a file beside each workbook that is open.
@@ -40,8 +40,7 @@ class Excel(SparkSource[DynamicRecord]):
 
     def configure_pipeline(self, configurer: PipelineConfigurer) -> None:
         configurer.set_output_schema(None)
-        if not importlib.util.find_spec("python_calamine"):
-            configurer.add_failure("reading Excel needs an extra", "Run: pip install 'headrace[excel]'")
+        has_extra(configurer, "excel", "python_calamine")
         config = self.config
         own = list(config.schema or config.lettered.values() or configurer.wanted_schema or ())
         self._takes_all = not (config.schema or config.lettered or (own and not configurer.wants_all_fields))
@@ -69,7 +68,8 @@ class Excel(SparkSource[DynamicRecord]):
 
     def read(self, context: SparkExecutionPluginContext) -> Batches:
         from pipeline_exec.builtin.excel.reader import WorkbookReader, fields_of
-        from pipeline_exec.builtin.files.scan import Scan, discover_schema
+        from pipeline_exec.builtin.extras import has_extra
+from pipeline_exec.builtin.files.scan import Scan, discover_schema
 
         config, shared = self.config, self.config.for_scan()
         workbooks = self._workbooks()

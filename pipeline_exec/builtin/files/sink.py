@@ -45,9 +45,17 @@ class FileSink(DataFrameSink):
     def configure_pipeline(self, configurer: PipelineConfigurer) -> None:
         if self.config.schema:
             configurer.set_input_schema(self.config.schema)
+        self._check_repeats(configurer)
         self.accepts_batches = self.config.format not in SPARK_FORMATS
         if schema := self.config.schema or configurer.input_schema:
             self._check_schema(configurer, schema)
+
+    def _check_repeats(self, configurer: PipelineConfigurer) -> None:
+        # Runs that are close in time share a suffix too, so a suffix makes no mode safe.
+        if self.config.mode.startswith("overwrite"):
+            configurer.set_overwrites()
+        elif self.config.mode == "error" and configurer.realtime:
+            configurer.add_failure("a later batch would find the path taken", 'Set it to "append".', property="mode")
 
     def _check_schema(self, configurer: PipelineConfigurer, schema: Schema) -> None:
         config = self.config

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -18,6 +19,7 @@ from pipeline_api import (
     SparkExecutionPluginContext,
     SparkSource,
 )
+from pipeline_exec.builtin.files.increments import new_files
 from pipeline_exec.builtin.files.listing import InputFile, list_files
 from pipeline_exec.builtin.files.properties import DELIMITED_FORMATS, SPARK_FORMATS, check_flat
 from pipeline_exec.builtin.files.source_config import SourceConfig
@@ -59,6 +61,8 @@ class FileSource(SparkSource[DynamicRecord]):
         config = self.config
         # Should a macro hide one of the properties below, the schema must stay unknown.
         configurer.set_output_schema(None)
+        if config.new_files_only:
+            configurer.set_incremental()
         if config.schema:
             self._known, self._takes_all = config.schema.fields, False
         elif config.format in _FIXED_COLUMNS:
@@ -114,21 +118,25 @@ class FileSource(SparkSource[DynamicRecord]):
         )
         if not files:
             context.logger.warning("%s holds no file to read", config.path)
-        return self.read_files(context, files)
+        due = new_files(context, files, config.changed_files) if config.new_files_only else files
+        return self.read_files(context, due, known=files)
 
-    def read_files(self, context: SparkExecutionPluginContext, files: list[InputFile]) -> Batches:
-        """Read these files, whatever `path` names."""
+    def read_files(
+        self, context: SparkExecutionPluginContext, files: list[InputFile], known: Sequence[InputFile] = ()
+    ) -> Batches:
+        """Read these files, whatever `path` names. If there are none, `known` ones still tell the columns."""
         config, spark = self.config, context.spark_context
         context.metrics.count("files", len(files))
         files = [file for file in files if file.size]
+        telling = files or [file for file in known if file.size]
         if config.format in SPARK_FORMATS:
             from pipeline_exec.builtin.files.spark_reader import SparkReader
 
             decoder = SparkReader(context.spark_session, config.format)
-            scan = self._scan(context, files, decoder.fields_of)
+            scan = self._scan(context, telling, decoder.fields_of)
             return Batches(decoder.read(files, scan), scan.schema)
         reader = self._reader(context.time_zone)
-        scan = self._scan(context, files, reader.fields_of)
+        scan = self._scan(context, telling, reader.fields_of)
         can_split = (lambda _: False) if config.copy_header else reader.can_split
         tasks = plan_tasks(files, can_split, spark.defaultParallelism, config.max_split_size)
         return Batches(spark.parallelize(tasks, len(tasks)).flatMap(functools.partial(scan.read, reader)), scan.schema)

@@ -74,6 +74,10 @@ class SourceConfig:
     """A string field for the URL of each row's file."""
     filename_only: bool = False
     """Put only the file's name in `pathField`."""
+    new_files_only: bool = False
+    """Read only the files that no committed run of this pipeline has read."""
+    changed_files: Literal["error", "read", "skip"] = "error"
+    """With `newFilesOnly`: what to do with a file whose size or time has changed since it was read."""
     max_split_size: int = attrs.field(default=128 << 20, validator=attrs.validators.gt(0))
     """The most bytes for one task."""
 

@@ -50,6 +50,8 @@ class TableSink(SparkSink[DynamicRecord]):
 
     def configure_pipeline(self, configurer: PipelineConfigurer) -> None:
         configurer.create_dataset(self.config.name)
+        if self.config.mode == "overwrite":
+            configurer.set_overwrites()
         schema, keys = self.config.schema or configurer.input_schema, self.config.row_field
         if not (schema and check_fields(configurer, keys, _KEY, schema)):
             return

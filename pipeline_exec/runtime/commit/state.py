@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ import attrs
 
 from pipeline_api.errors import HeadraceError
 from pipeline_api.locations import Location
+from pipeline_exec.runtime.commit.joined import Joined
 from pipeline_exec.runtime.commit.publishers import Step, publish, remove
 from pipeline_exec.store.datasets import Datasets
 from pipeline_exec.store.home import draft_of, read_document, write_document
@@ -32,6 +32,8 @@ class State:
     """The places to remove either way."""
     segments: list[list[str]] = attrs.field(factory=list)
     """The places to remove unless there is a journal."""
+    joined: list[Step] = attrs.field(factory=list)
+    """The publishers to clear either way."""
     journal: list[Step] | None = None
     outputs: list[str] = attrs.field(factory=list)
     """What the journal publishes, by name."""
@@ -52,15 +54,19 @@ class StateFile:
     def save(self, state: State) -> None:
         write_document(self.path, attrs.asdict(state))
 
-    def settle(self, state: State) -> None:
+    def settle(self, state: State, joined: Joined) -> None:
         """Roll forward if there is a journal, and back if there is none. A journal needs the commit lock."""
         if state.journal:
             for step in state.journal:
-                publish(self.home, step)
+                if "sealed" in step:
+                    joined.publisher(step).publish()
+                else:
+                    publish(self.home, step)
             # Clearing up can fail or take long, and a journal that is replayed late could undo a later commit.
-            self.save(State(state.staging, journal=[], outputs=state.outputs))
+            self.save(attrs.evolve(state, journal=[]))
         for place in state.staging + (state.segments if state.journal is None else []):
             remove(Location(*place))
+        joined.clear(state.joined)
         draft_of(self.path).unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)
 
@@ -83,10 +89,12 @@ def recover(home: Path) -> Recovery:
         try:
             state = file.load()
             _record_death(runs, run_id, state)
-            file.settle(state)
-        except (OSError, HeadraceError) as error:
-            recovery.notes.append(f"The run {run_id} could not be recovered, and will be tried again: {error}")
-            recovery.stuck.update(dict.fromkeys(state.outputs if state.journal else [], run_id))
+            file.settle(state, Joined(home))
+        except Exception as error:
+            recovery.notes.append(
+                f"The run {run_id} could not be recovered: {error} Each run tries again, unless you delete {file.path}."
+            )
+            recovery.stuck.update(dict.fromkeys(state.outputs if state.journal and file.load().journal else [], run_id))
             continue
         runs.lock_file(run_id).unlink(missing_ok=True)
         if state != State():
@@ -122,13 +130,16 @@ def active_run(home: Path, run_id: str) -> Iterator[Recovery]:
             yield recovery
         finally:
             with commit_lock(home):
-                os.unlink(lock_file)
-                if not _active_ids(home):
-                    _free_replaced_segments(home)
+                lock_file.unlink()
+            free_replaced_segments(home, run_id)
 
 
-def _free_replaced_segments(home: Path) -> None:
+def free_replaced_segments(home: Path, run_id: str) -> None:
+    """Call it between phases. It does nothing while any other run is active, as that may be reading them."""
     datasets = Datasets(home)
-    for name in datasets.names():
-        with suppress(OSError, HeadraceError):
-            datasets.remove_unlisted(name)
+    with commit_lock(home):
+        if set(_active_ids(home)) - {run_id} or StateFile(home, run_id).path.exists():
+            return
+        for name in datasets.names():
+            with suppress(OSError, HeadraceError):
+                datasets.remove_unlisted(name)

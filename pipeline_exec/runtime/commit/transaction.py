@@ -11,6 +11,7 @@ import attrs
 from pipeline_api.errors import HeadraceError, PluginError
 from pipeline_api.locations import Location
 from pipeline_exec.runtime.commit.files import STAGING_PREFIX, StagedOutput, contains, resolve_target, staging_parent
+from pipeline_exec.runtime.commit.joined import Joined
 from pipeline_exec.runtime.commit.publishers import Step, dataset_step, place_to_json, position_step
 from pipeline_exec.runtime.commit.state import State, StateFile, commit_lock, recover
 from pipeline_exec.runtime.failures import blamed_on
@@ -53,7 +54,10 @@ class Transaction:
         self._home, self._pipeline = home, pipeline
         self._file = StateFile(home, run_id)
         # Whatever an earlier phase could not clear up stays on the list.
-        self._state = State(self._file.load().staging)
+        left = self._file.load()
+        self._state = State(left.staging, joined=left.joined)
+        self._joined = Joined(home)
+        self._publishers: list[tuple[str, str, Step]] = []
         self._prefix = f"{run_id}-{phase}"
         self._outputs: list[StagedOutput] = []
         self._new_datasets: list[str] = []
@@ -81,6 +85,14 @@ class Transaction:
             raise PluginError(f"{staging.parent} is not writable", "Change that, or choose another path.") from None
         self._outputs.append(output)
         return str(output.new)
+
+    def join(self, stage: str, publisher: str, data: object, target: str) -> Path:
+        step = self._joined.step(publisher, data, f"{self._prefix}-{len(self._publishers)}")
+        self._state.joined.append(step)
+        self._file.save(self._state)
+        self._publishers.append((stage, target, step))
+        self._joined.scratch(step).mkdir(parents=True)
+        return self._joined.scratch(step)
 
     def create_dataset(self, name: str) -> None:
         self._new_datasets.append(name)
@@ -125,7 +137,7 @@ class Transaction:
             state = attrs.evolve(self._state, journal=list(self._steps()), outputs=names)
             try:
                 self._file.save(state)
-                self._file.settle(state)
+                self._file.settle(state, self._joined)
             except BaseException as error:
                 self._after_trouble(error)
         return names
@@ -144,20 +156,22 @@ class Transaction:
 
     def roll_back(self) -> None:
         if self._file.load().journal is None:
-            self._file.settle(self._state)
+            self._file.settle(self._state, self._joined)
 
     def _names(self) -> list[str]:
         return [
             *dict.fromkeys(str(output.target) for output in self._outputs),
             *(f"dataset {name}" for name in self._changes),
+            *dict.fromkeys(target for _, target, _ in self._publishers),
             *(f"position of {self._pipeline}/{stage}" for stage in self._positions),
         ]
 
     def _flush(self) -> None:
         for output in self._outputs:
             output.flush()
-        for _, folder in self._state.segments:
-            for path in (*Path(folder).iterdir(), Path(folder)):
+        scratch = [self._joined.scratch(step) for _, _, step in self._publishers]
+        for folder in [Path(path) for _, path in self._state.segments] + scratch:
+            for path in (*folder.rglob("*"), folder, folder.parent):
                 flush_to_disk(path)
 
     def _steps(self) -> Iterator[Step]:
@@ -174,6 +188,15 @@ class Transaction:
                     yield dataset_step(name, change.applied_to(current or Manifest(), name))
             elif current is None:
                 yield dataset_step(name, Manifest())
+        positions = list(self._position_steps())
+        # Last of the checks, because a publisher that has prepared may hold locks in its system.
+        for stage, _, step in sorted(self._publishers, key=lambda item: self._joined.publisher(item[2]).order):
+            with blamed_on(stage):
+                self._joined.publisher(step).prepare()
+            yield step
+        yield from positions
+
+    def _position_steps(self) -> Iterator[Step]:
         for stage, value in self._positions.items():
             current = Positions(self._home).get(self._pipeline, stage)
             with blamed_on(stage):

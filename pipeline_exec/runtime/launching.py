@@ -1,0 +1,30 @@
+"""The way in for programs."""
+
+from collections.abc import Iterable, Mapping
+
+from pipeline_exec.formats import PipelineSource
+from pipeline_exec.planning.plan import Plan, plan_pipeline
+from pipeline_exec.planning.registry import PluginSource
+from pipeline_exec.runtime.realtime import RealtimeRun
+from pipeline_exec.runtime.run import Run
+from pipeline_exec.store.report import RunReport
+
+
+def run_pipeline(
+    path_or_spec: PipelineSource,
+    *,
+    plugins: Iterable[PluginSource] = (),
+    arguments: Mapping[str, object] | None = None,
+    conf: Mapping[str, object] | None = None,
+    name: str | None = None,
+) -> RunReport:
+    """Run a pipeline file, or its JSON as a dict, and return the report, also if the run failed or was stopped.
+
+    `plugins` holds paths as for `--plugins`, classes or modules. `conf` holds Spark settings as for `--conf`.
+    Raises `InvalidPipeline` if the pipeline is refused before it runs.
+    """
+    return new_run(plan_pipeline(path_or_spec, plugins, arguments, name=name, to_run=True), conf).execute()
+
+
+def new_run(plan: Plan, conf: Mapping[str, object] | None = None) -> Run:
+    return (RealtimeRun if plan.spec.batch_interval else Run)(plan, conf)
