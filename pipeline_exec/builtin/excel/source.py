@@ -68,8 +68,7 @@ class Excel(SparkSource[DynamicRecord]):
 
     def read(self, context: SparkExecutionPluginContext) -> Batches:
         from pipeline_exec.builtin.excel.reader import WorkbookReader, fields_of
-        from pipeline_exec.builtin.extras import has_extra
-from pipeline_exec.builtin.files.scan import Scan, discover_schema
+        from pipeline_exec.builtin.files.scan import Scan, discover_schema
 
         config, shared = self.config, self.config.for_scan()
         workbooks = self._workbooks()
