@@ -42,6 +42,8 @@ class Excel(SparkSource[DynamicRecord]):
         configurer.set_output_schema(None)
         has_extra(configurer, "excel", "python_calamine")
         config = self.config
+        if not config.reprocess:
+            configurer.set_incremental()
         own = list(config.schema or config.lettered.values() or configurer.wanted_schema or ())
         self._takes_all = not (config.schema or config.lettered or (own and not configurer.wants_all_fields))
         self._check(configurer, own)
