@@ -1,0 +1,1 @@
+"""The Database source, sink, action and post-action."""

@@ -1,0 +1,187 @@
+"""The properties of the Database plugins."""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from typing import ClassVar, Literal
+
+import attrs
+
+from pipeline_api import Connection, PluginError, Schema, Secret
+
+MOST_SPLITS = 1000
+
+
+@attrs.frozen(kw_only=True)
+class DatabaseConnection(Connection):
+    """How to reach a SQL database."""
+
+    kind: ClassVar[str] = "database"
+
+    connection_string: str = attrs.field(
+        metadata={"label": "URL", "placeholder": "postgresql://localhost:5432/shop"}, repr=False
+    )
+    """A `jdbc:` URL, a SQLAlchemy URL, or the path of a SQLite file."""
+    user: str = attrs.field(default="", metadata={"label": "User", "placeholder": "loader"})
+    """Replaces a user in the URL."""
+    password: Secret | None = attrs.field(default=None, metadata={"label": "Password", "placeholder": ""})
+    """Replaces a password in the URL."""
+    connection_arguments: str = attrs.field(
+        default="", metadata={"label": "Arguments", "placeholder": "sslmode=require;connectTimeout=5"}, repr=False
+    )
+    """More URL parameters, as `key=value;key=value`."""
+
+
+@attrs.frozen(kw_only=True)
+class ConnectionConfig:
+    connection_string: str = attrs.field(default="", repr=False)
+    """A `jdbc:` URL, a SQLAlchemy URL, or the path of a SQLite file."""
+    user: str = ""
+    """Replaces a user in the URL."""
+    password: Secret | None = None
+    """Replaces a password in the URL."""
+    connection_arguments: str = attrs.field(default="", repr=False)
+    """More URL parameters, as `key=value;key=value`."""
+    connection: DatabaseConnection | None = None
+    """A saved connection, as `${conn(name)}`, in place of the four properties above."""
+    use_connection: bool | None = None
+    """Chooses between `connection` and `connectionString` when both are given."""
+    jdbc_plugin_name: str = ""
+    """Not needed: the URL chooses the driver."""
+    jdbc_plugin_type: str = ""
+    """Not needed: the URL chooses the driver."""
+
+    @property
+    def chosen(self) -> DatabaseConnection:
+        flat = self.connection_string or self.user or self.password or self.connection_arguments
+        if self.connection and self.use_connection is None and flat:
+            raise PluginError('"connection" and its own properties are both given', 'Set "useConnection" to choose.')
+        if self.connection and self.use_connection is not False:
+            return self.connection
+        if self.use_connection:
+            raise PluginError('"useConnection" is set, but "connection" is not', "Set it to ${conn(name)}.")
+        if not self.connection_string.strip():
+            raise PluginError("no database is named", 'Set "connectionString" or "connection".')
+        return DatabaseConnection(
+            connection_string=self.connection_string,
+            user=self.user,
+            password=self.password,
+            connection_arguments=self.connection_arguments,
+        )
+
+
+def cased(name: str, case: str) -> str:
+    """Apply a `columnNameCase`."""
+    return {"upper": name.upper(), "lower": name.lower()}.get(case, name)
+
+
+def _check_pattern(_config: object, _attribute: object, pattern: str) -> None:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise PluginError(f"it is not a regular expression: {error}", "Correct it.") from None
+
+
+def _check_splits(config: SourceConfig, _attribute: object, count: int | None) -> None:
+    if count is not None and not 1 <= count <= MOST_SPLITS:
+        raise PluginError(f"{count} is not from 1 to {MOST_SPLITS}", "Each split takes a connection, so use few.")
+    if count and count > 1 and not config.split_by:
+        raise PluginError("there is nothing to split by", 'Set "splitBy" to a number or a time.')
+
+
+def _check_incremental(config: SourceConfig, _attribute: object, value: object) -> None:
+    if value in (None, "", ()):
+        return
+    if not config.incremental_field:
+        raise PluginError("it has a meaning only for an increment", 'Set "incrementalField", or remove it.')
+    if isinstance(value, int | dt.timedelta) and value != abs(value):
+        raise PluginError("it is negative", "Leave out the sign.")
+
+
+@attrs.frozen(kw_only=True)
+class SourceConfig(ConnectionConfig):
+    table_name: str = ""
+    """The table or view to read, as `name` or `schema.name`. Give this or `importQuery`."""
+    import_query: str = ""
+    """The query to read. `$CONDITIONS`, if it is there, becomes each split's range."""
+    schema: Schema | None = None
+    """The fields to read, and their types. By default every column, in the database's types."""
+    split_by: str = ""
+    """A number or a time whose range is cut into splits. With `$CONDITIONS` it is SQL, such as `o.id`."""
+    num_splits: int | None = attrs.field(default=None, validator=_check_splits)
+    """How many queries read side by side. By default one, or with `splitBy` one for each core."""
+    bounding_query: str = ""
+    """Gives the lowest and highest `splitBy`. By default they are looked up. Rows outside them are read too."""
+    incremental_field: str = ""
+    """A column that grows, such as an id or a time of change. Each run reads the rows that no earlier run has."""
+    initial_position: str = attrs.field(default="", validator=_check_incremental)
+    """The first run reads the rows after this value. By default it reads all."""
+    lookback: dt.timedelta | None = attrs.field(default=None, validator=_check_incremental)
+    """How far behind the position, such as `10m`, a row may still appear and be read."""
+    numeric_lookback: int | None = attrs.field(default=None, validator=_check_incremental)
+    """The same, for an `incrementalField` that is a number."""
+    keys: tuple[str, ...] = attrs.field(default=(), validator=_check_incremental)
+    """The columns that, with `incrementalField`, tell a row that was already read. By default all."""
+    column_name_case: Literal["No change", "upper", "lower"] = "No change"
+    """The letter case of the fields' names."""
+    pattern_to_replace: str = attrs.field(default="", validator=_check_pattern)
+    """A regular expression to replace in the columns' names."""
+    replace_with: str = ""
+    """What replaces it; `$1` is its first group."""
+    fetch_size: int = attrs.field(default=20_000, validator=attrs.validators.ge(1))
+    """The most rows that a task holds at a time."""
+    enable_auto_commit: bool = False
+    """Not needed: a source commits nothing."""
+    count_query: str = ""
+    """Not needed: rows are counted as they are read."""
+
+
+def _check_mode(config: SinkConfig, _attribute: object, mode: str) -> None:
+    if mode == "upsert" and not config.keys:
+        raise PluginError("an upsert needs keys", 'Set "keys" to the columns that identify a row.')
+
+
+def _check_keys(config: SinkConfig, _attribute: object, keys: tuple[str, ...]) -> None:
+    if keys and config.mode != "upsert" and not config.create_table:
+        raise PluginError(f"the mode {config.mode} uses no keys", 'Set "mode" to upsert, or remove them.')
+
+
+@attrs.frozen(kw_only=True)
+class SinkConfig(ConnectionConfig):
+    table_name: str
+    """The table to write, as `name` or `schema.name`."""
+    mode: Literal["append", "overwrite", "upsert"] = attrs.field(default="append", validator=_check_mode)
+    """Add the rows, replace all rows, or update those whose `keys` exist and add the others."""
+    keys: tuple[str, ...] = attrs.field(default=(), validator=_check_keys)
+    """The columns that identify a row. Of several input rows with one key, the last is kept."""
+    columns: tuple[str, ...] = ()
+    """The columns to write. By default one for each field."""
+    column_mapping: dict[str, str] = attrs.field(factory=dict)
+    """`field:column` pairs, for the fields whose column has another name."""
+    schema: Schema | None = None
+    """The fields to take. By default the input's."""
+    pre_sql: str = ""
+    """Statements to run before the rows are written, in the same transaction."""
+    post_sql: str = ""
+    """Statements to run after the rows are written, in the same transaction."""
+    create_table: bool = False
+    """Create the table if it is missing, with `keys` as its primary key."""
+    column_name_case: Literal["No change", "upper", "lower"] = "No change"
+    """The letter case of a created table's columns."""
+    enable_auto_commit: bool = False
+    """Not needed: the rows always appear with the phase's commit."""
+
+
+@attrs.frozen(kw_only=True)
+class ActionConfig(ConnectionConfig):
+    query: str
+    """One statement, or several with semicolons between them. They run in one transaction."""
+    enable_auto_commit: bool = False
+    """Commit each statement by itself, as `VACUUM` needs."""
+
+
+@attrs.frozen(kw_only=True)
+class PostActionConfig(ActionConfig):
+    run_condition: Literal["completion", "success", "failure"] = "success"
+    """After which outcome of the pipeline it runs."""
