@@ -74,8 +74,12 @@ def test_every_rule_and_transition_is_applied_in_order(spark, tmp_path):
         rule(
             "CHECK_EXPIRATION",
             "seen",
-            dataRange=0, dataRangeType=3, dataRangeValue=1,
-            handleType=0, handleColumns="flag", handleValue="old",
+            dataRange=0,
+            dataRangeType=3,
+            dataRangeValue=1,
+            handleType=0,
+            handleColumns="flag",
+            handleValue="old",
         ),
         rule("ADD_PREFIX_SUFFIX", "flag", stringValue="is ", handleType="1"),
     )
@@ -165,7 +169,7 @@ def test_database_and_kafka_ends_are_refused_by_name_without_their_passwords():
         (task(path="book.xlsx"), "the path names a workbook"),
         (task(node(77)), "\"componentType\" is '77'"),
         (task(node(34)), '"tableFields" is missing'),
-        (task(node(34, tableFields=[{"columnname": "a"}])), 'Is "columnname" a slip'),
+        (task(node(34, tableFields=[{"columnName": "a", "Order": "desc"}])), 'Did you mean "order"?'),
         (task(node(34, tableFields=[{"columnName": "a", "order": "down"}])), "'down'"),
         (task(node(39, tableFields=[{"columnName": "a"}], fieldDerivationType="FIELD_DERIVE_HASH")), "no meaning"),
         (task(node(48, tableFields=[{"name": "n", "type": "int", "defaultValue": "x"}])), '"x" is not a number'),

@@ -96,7 +96,8 @@ class Clean(RowPlugin):
     def plan(self, configurer: PipelineConfigurer, given: Schema | None) -> Schema | None:
         self.single_pass = all(step.rule.single_pass for step in self.config.rules)
         for number, step in enumerate(self.config.rules, 1):
-            with reported(configurer, "rules", f"rule {number}"):
+            kind = type(step.rule).__name__
+            with reported(configurer, "rules", f"rule {number} ({kind[0].lower()}{kind[1:]})"):
                 given = given and step.rule.plan(given)
         return given
 

@@ -44,14 +44,16 @@ class Where(Rule):
             for name, type_ in sheet.types.items()
             if type_.kind is Kind.STRING and name.replace("`", "``") in self.condition
         }
-        # The widest type that any value needs, or null if there are no values.
-        types = ("long", "double", "string")
-        needs = [
-            sql.max(sql.when(~spells_number(text), 2).when(text.try_cast("long").isNotNull(), 0).when(text != "", 1))
-            for text in texts.values()
-        ]
-        found = dict(zip(texts, sheet.totals(needs) if needs else (), strict=True))
-        return {name: texts[name].try_cast(types[need]) for name, need in found.items() if need in (0, 1)}
+
+        def widest_need(text: Column) -> Column:
+            """An index into the types, which is past their end for text, and null if there is no value."""
+            is_whole = text.rlike(r"\A[+-]?[0-9]{1,38}\z")
+            need = sql.when(text.try_cast("long").isNotNull() & is_whole, 0).when(is_whole, 1)
+            return sql.max(need.when(spells_number(text), 2).when(text.isNotNull(), 3))
+
+        types = ("long", "decimal(38,0)", "double")
+        needs = zip(texts, sheet.totals(list(map(widest_need, texts.values()))) if texts else (), strict=True)
+        return {name: texts[name].try_cast(types[need]) for name, need in needs if need in (0, 1, 2)}
 
 
 @attrs.frozen(kw_only=True)

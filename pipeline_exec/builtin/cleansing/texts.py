@@ -85,6 +85,10 @@ class Replace(_TextRule):
     regex: str = attrs.field(validator=_check_regex)
     replacement: str = attrs.field(default="", validator=_check_replacement)
 
+    def apply(self, sheet: Sheet) -> None:
+        sheet.runs_users_code = True
+        super().apply(sheet)
+
     def rewritten(self, texts: Column) -> Column:
         from pyspark.sql import functions as sql
 

@@ -22,10 +22,11 @@ def spark_type(type_: FieldType) -> DataType:
 
 
 def batchwise(kernel: Kernel, values: Column, gives: FieldType) -> Column:
+    # Spark tells the kind of function from these hints.
     def call(array: pa.Array) -> pa.Array:
         return kernel(array)
 
-    column: Column = arrow_udf(call, spark_type(gives))(values)
+    column: Column = arrow_udf(call, spark_type(gives))(values)  # type: ignore[call-overload]
     return column
 
 

@@ -79,13 +79,14 @@ class Projection(RowPlugin):
 
         notation = self.config.notation(sheet.context.time_zone)
         results = {}
-        for name, field in self._fields.items():
-            values, given = sheet[name], sheet.types[name]
-            if given.kind in FLOATS and field.type.kind in INTEGERS:
-                # rint takes a half to the even neighbour, so only a half that went down needs mending.
-                nearest = sql.rint(values)
-                values = sql.when(values - nearest == 0.5, nearest + 1).otherwise(nearest)
-                given = FieldType.parse("double").with_nullable(given.nullable)
-            results[name] = converted(sheet, values, given, field, notation)
+        with sheet.side_by_side():
+            for name, field in self._fields.items():
+                values, given = sheet[name], sheet.types[name]
+                if given.kind in FLOATS and field.type.kind in INTEGERS:
+                    # rint takes a half to the even neighbour, so only a half that went down needs mending.
+                    nearest = sql.rint(values)
+                    values = sql.when(values - nearest == 0.5, nearest + 1).otherwise(nearest)
+                    given = FieldType.parse("double").with_nullable(given.nullable)
+                results[name] = converted(sheet, values, given, field, notation)
         for name, values in results.items():
             sheet.put(self.config.rename.get(name, name), values, self._fields[name].type)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
@@ -34,6 +35,9 @@ class Sheet:
         self._inputs = dict(zip(frame.columns, map(sql.col, names), strict=True))
         self._values = dict(self._inputs)
         self._faults: list[Column] = []
+        self._pending: list[Column] | None = None
+        self.runs_users_code = False
+        """If so, the stage computes its rows by itself, so that a failure is not blamed on the next one."""
 
     def _new_names(self, count: int) -> list[str]:
         self._width += count
@@ -48,8 +52,18 @@ class Sheet:
     def held(self, values: Column) -> Column:
         """Compute an expression once, however often the result is used."""
         (name,) = self._new_names(1)
-        self._frame = self._frame.withColumn(name, values)
+        if self._pending is None:
+            self._frame = self._frame.withColumn(name, values)
+        else:
+            self._pending.append(values.alias(name))
         return sql.col(name)
+
+    @contextmanager
+    def side_by_side(self) -> Iterator[None]:
+        """Add what is held meanwhile in one step, as a step for each field takes time quadratic in their number."""
+        self._pending = []
+        yield
+        self._frame, self._pending = self._frame.select("*", *self._pending), None
 
     def row(self) -> Column:
         """Return all fields as a struct, in order."""
@@ -57,12 +71,15 @@ class Sheet:
 
     def select(self, expressions: Mapping[str, str]) -> dict[str, tuple[Column, FieldType]]:
         """Evaluate users' SQL as one SELECT over the input, where `*` is just its fields. Call it before all else."""
+        if not expressions:
+            return {}
         inputs = list(map(column, self._source.columns))
         with users_sql("expression"):
             frame = self._source.select(*inputs, *(sql.expr(text).alias(name) for name, text in expressions.items()))
             found = [Schema.from_spark(StructType([field])) for field in frame.schema.fields[len(inputs) :]]
         if len(found) != len(expressions):
             raise PluginError("an expression gives several columns", "Wrap them in struct(...).")
+        self.runs_users_code = True
         names = self._new_names(len(found))
         self._frame = frame.toDF(*self._frame.columns, *names)
         fields = zip(names, (schema.fields[0] for schema in found), strict=True)
@@ -70,6 +87,7 @@ class Sheet:
 
     def condition(self, text: str, seen_as: Mapping[str, Column]) -> Column:
         """Evaluate a user's SQL condition over the fields as they are now, or as `seen_as` has them."""
+        self.runs_users_code = True
         visible = self._values | dict(seen_as)
         (name,) = self._new_names(1)
         with users_sql("condition"):
@@ -121,7 +139,8 @@ class Sheet:
     def ports(self, names: Sequence[str]) -> dict[str | None, DataFrame]:
         """Return these fields of the sound rows and, if any row could be rejected, the error port."""
         if not self._faults:
-            return {None: self._frame.select(*(self[name].alias(name) for name in names))}
+            output = self._frame.select(*(self[name].alias(name) for name in names))
+            return {None: output.localCheckpoint() if self.runs_users_code else output}
         original = sql.struct(*(values.alias(name) for name, values in self._inputs.items()))
         # Both ports read this one result, so the input is still pulled once.
         judged = self._frame.select(

@@ -24,7 +24,7 @@ def check_date_pattern(pattern: DatePattern) -> None:
 @attrs.frozen(kw_only=True)
 class DateSpelling:
     null_value: tuple[str, ...] = ()
-    """Texts that mean null, such as NA."""
+    """Texts that mean null where text is parsed or converted, such as NA."""
     date_format: DatePattern | None = attrs.field(default=None, validator=_FILE.date_format.validator)
     """The pattern of dates in text, such as dd/MM/yyyy. Without it, only unambiguous spellings are read."""
     time_format: DatePattern | None = attrs.field(default=None, validator=_FILE.time_format.validator)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import attrs
 
 from pipeline_api.configurer import setting_text
-from pipeline_api.errors import HeadraceError, brief, nearest, suggest
+from pipeline_api.errors import HeadraceError, brief, suggest
 from pipeline_exec.formats.json_text import parse_json
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Node:
         return cls(value)
 
     def child(self, key: str) -> Node:
-        return Node.of(self._needed(key, self.members.get(key)), f'"{key}"')
+        return Node.of(self._needed(key, self._get(key)), f'"{key}"')
 
     def children(self, key: str) -> list[Node]:
         return [Node.of(item, f'an entry of "{key}"') for item in self._list(key)]
@@ -46,7 +46,7 @@ class Node:
 
     def optional(self, key: str) -> str | None:
         """Return text as it is, even if blank."""
-        return None if self.members.get(key) is None else self._scalar(key, self.members[key])
+        return None if (value := self._get(key)) is None else self._scalar(key, value)
 
     def text(self, key: str) -> str:
         return self._needed(key, self.optional(key) or None)
@@ -74,7 +74,7 @@ class Node:
         return self.choice(key, {"true": True, "false": False, "1": True, "0": False}, "false")
 
     def _list(self, key: str) -> list[Any]:
-        value = self.members.get(key)
+        value = self._get(key)
         return value if isinstance(value, list) else [] if value in (None, "") else [value]
 
     def _scalar(self, key: str, value: object) -> str:
@@ -82,11 +82,14 @@ class Node:
             raise HeadraceError(f'"{key}" holds {"null" if value is None else "an object or a list"}', "Give text.")
         return setting_text(value)
 
+    def _get(self, key: str) -> Any:
+        """A task holds many keys that mean nothing to a run, so only another spelling of a wanted one is a fault."""
+        for other in () if key in self.members else self.members:
+            if other.replace("_", "").strip().lower() == key.lower():
+                raise HeadraceError(f'unknown key "{other}"', f'Did you mean "{key}"?')
+        return self.members.get(key)
+
     def _needed(self, key: str, value: T | None) -> T:
         if value is None:
-            guess = None if key in self.members else nearest(key, self.members)
-            is_slip = guess and abs(len(guess) - len(key)) <= 1
-            raise HeadraceError(
-                f'"{key}" is missing or empty', f'Is "{guess}" a slip for it?' if is_slip else "Set it."
-            )
+            raise HeadraceError(f'"{key}" is missing or empty', "Set it.")
         return value

@@ -135,7 +135,7 @@ def test_each_rule_sees_the_schema_that_the_one_before_leaves():
     [
         ({"trimm": {"fields": "name"}}, 'Did you mean "trim"?'),
         ({"trim": {"fields": "name"}, "upper": {"fields": "name"}}, "holds 2 rules"),
-        ({"trim": {"fields": "Name"}}, 'rule 1: there is no field "Name". Did you mean "name"?'),
+        ({"trim": {"fields": "Name"}}, 'rule 1 (trim): there is no field "Name". Did you mean "name"?'),
         ({"dropEmpty": {"fields": "nam"}}, 'no field "nam"'),
         ({"replace": {"fields": "name", "regex": "(a"}}, "not a regular expression"),
         ({"replace": {"fields": "name", "regex": "a", "replacement": "US$"}}, "stands alone"),

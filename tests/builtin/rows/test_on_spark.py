@@ -148,6 +148,19 @@ def test_sql_that_spark_refuses_is_explained():
         run(rows.Derive, "price int", [], fields=[{"name": "n", "expression": "prise * 2"}])
 
 
+def test_an_expression_that_fails_on_a_row_is_blamed_on_its_own_stage(tmp_path):
+    (tmp_path / "in.txt").write_text("a")
+    stages = [
+        stage("in", "batchsource/File", path=str(tmp_path / "in.txt")),
+        stage("ratio", rows.Derive, fields=[{"name": "n", "expression": "1 / offset"}]),
+        stage("hash", rows.Hasher, fields="body"),
+        stage("out", "batchsink/File", path=str(tmp_path / "out"), format="json"),
+    ]
+    failure = run_pipeline(pipeline(stages)).failure
+    assert failure.stage == "ratio"
+    assert "Division by zero" in failure.message
+
+
 def test_a_value_map_reads_its_keys_as_the_fields_type():
     mapping = {"1": "one", "2.5": None, "": "none"}
     values = [(1.0,), (2.5,), (None,), (3.0,)]
