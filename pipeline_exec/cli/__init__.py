@@ -1,5 +1,6 @@
 """The `headrace` command. Its exit status is 0 on success, 1 if a run failed, and 2 if the call is invalid."""
 
+import errno
 import io
 import sys
 from typing import Any
@@ -7,7 +8,19 @@ from typing import Any
 import click
 
 from pipeline_api.errors import HeadraceError
-from pipeline_exec.cli import catalogue, datasets, drawing, history, new, previewing, running
+from pipeline_exec.cli import (
+    backfill,
+    catalogue,
+    connections,
+    datasets,
+    drawing,
+    history,
+    new,
+    positions,
+    previewing,
+    running,
+    secrets,
+)
 from pipeline_exec.cli.terminal import complain
 
 
@@ -18,6 +31,13 @@ class _Commands(click.Group):
         except HeadraceError as error:
             complain(str(error))
             context.exit(2)
+        except OSError as error:
+            if error.errno == errno.EPIPE:
+                raise
+            complain(
+                f"{error.filename or 'A file'} cannot be used: {error.strerror}. Check its permissions and the disk."
+            )
+            context.exit(1)
 
     def list_commands(self, context: click.Context) -> list[str]:
         return list(self.commands)
@@ -38,9 +58,13 @@ for _command in (
     drawing.graph,
     previewing.preview,
     running.run,
+    backfill.backfill,
     history.runs,
     history.logs,
     datasets.datasets,
+    positions.positions,
+    secrets.secrets,
+    connections.connections,
     catalogue.plugins,
 ):
     main.add_command(_command)

@@ -1,6 +1,6 @@
 """The options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import click
@@ -31,3 +31,18 @@ def pipeline_options(command: Command) -> Command:
         help="The value of ${KEY}. Repeatable.",
     )
     return click.argument("pipeline")(plugins_option(argument(command)))
+
+
+def spark_options(command: Command) -> Command:
+    options = (
+        click.option("--master", metavar="URL", help="The Spark master. By default Spark runs here, on all cores."),
+        click.option("--conf", multiple=True, callback=pairs, metavar="KEY=VALUE", help="A Spark setting that wins."),
+        click.option("--name", help="The name under which history and positions are kept, in place of the file's."),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def spark_settings(master: str | None, conf: Mapping[str, str] | None) -> dict[str, str]:
+    return {**(conf or {}), **({"spark.master": master} if master else {})}

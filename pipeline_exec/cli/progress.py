@@ -39,6 +39,8 @@ def live_progress(run: Run) -> Iterator[None]:
 def _activity(run: Run) -> str:
     if run.interrupts.received:
         return "Stopping and rolling back"
+    if run.current_stage is None and run.record.report.batches:
+        return f"Batches committed: {run.record.report.batches:,}. Ctrl-C stops the pipeline."
     if run.current_stage is None:
         return "Finishing" if run.spark.session else "Starting"
     # The JVM may be going down, and a progress line must not outlive its use with a traceback.

@@ -13,13 +13,14 @@ import attrs
 import click
 
 from pipeline_api.errors import Fault, HeadraceError, suggest
-from pipeline_exec.cli.options import pairs, pipeline_options
+from pipeline_exec.cli.options import pipeline_options, spark_options, spark_settings
 from pipeline_exec.cli.progress import live_progress
 from pipeline_exec.cli.summary import show_report
 from pipeline_exec.cli.terminal import complain, say, show, table
 from pipeline_exec.planning.plan import plan_pipeline
 from pipeline_exec.spec import InvalidPipeline
 from pipeline_exec.store.home import FORMAT_VERSION
+from pipeline_exec.store.report import Status
 
 DEMO_FOLDER = Path("headrace-demo")
 
@@ -38,11 +39,7 @@ def validate(pipeline: str, plugins: Sequence[str], arguments: Mapping[str, str]
 @click.command()
 @pipeline_options
 @click.option("--report", type=click.Path(dir_okay=False, path_type=Path), help="Write the report here, as JSON.")
-@click.option("--master", metavar="URL", help="The Spark master. By default Spark runs here, on all cores.")
-@click.option(
-    "--conf", multiple=True, callback=pairs, metavar="KEY=VALUE", help="A Spark setting. It beats all others."
-)
-@click.option("--name", help="The name under which history and positions are kept, in place of the file's.")
+@spark_options
 @click.option("--traceback", "with_traceback", is_flag=True, help="On failure, also print the whole traceback.")
 def run(
     pipeline: str,
@@ -62,7 +59,7 @@ def run(
         from pipeline_exec.runtime.launching import new_run
 
         quieten_py4j()
-        job = new_run(plan, {**(conf or {}), **({"spark.master": master} if master else {})})
+        job = new_run(plan, spark_settings(master, conf))
         with live_progress(job):
             outcome = job.execute()
     except HeadraceError as error:
@@ -75,7 +72,8 @@ def run(
     if with_traceback and job.record.traceback:
         complain(job.record.traceback)
     _write_report(report, outcome.to_json())
-    if not outcome.succeeded:
+    # Being stopped is how a realtime pipeline ends.
+    if not (outcome.succeeded or (plan.spec.batch_interval and outcome.status is Status.KILLED)):
         raise SystemExit(1)
 
 

@@ -73,4 +73,8 @@ def show_report(report: RunReport, rejects: int) -> None:
             say(f"Published before that, and kept: {published}")
         elif not report.unfinished_commit and report.failure.message != "the process died":
             say("Nothing was published.")
-    say(f"{report.pipeline}: {report.status} in {report.seconds:.1f} s (run {report.run_id})", _STYLES[report.status])
+    batches = f" and {report.batches:,} batch{'es' * (report.batches != 1)}" if report.batches else ""
+    say(
+        f"{report.pipeline}: {report.status} in {report.seconds:.1f} s{batches} (run {report.run_id})",
+        _STYLES[report.status],
+    )

@@ -117,7 +117,9 @@ class Work:
             self.dataflow.give_frame(self.stage, port, as_declared(self.stage.name, frame, schema), Shape.rows(schema))
 
     def _sink(self, plugin: SparkSink[Any]) -> None:
-        plugin.run(self.context, self.dataflow.records(self.stage, self.interface.takes))
+        rejects = plugin.run(self.context, self.dataflow.records(self.stage, self.interface.takes))
+        if isinstance(rejects, RDD):
+            self.dataflow.give_rejects(self.stage, rejects, self._outlet().rejects)
 
     def _sink_frame(self, plugin: DataFrameSink) -> None:
         takes = self.interface.takes

@@ -184,8 +184,11 @@ class Dataflow:
         def chunker(batches: Iterable[pa.RecordBatch]) -> Iterator[Tagged]:
             return ((ERROR_PORT, error_records(name, batch)) for batch in batches)
 
-        meter = self._ledger.meter_tasks(stage, to_batches(frame), chunker, is_output=True)
-        self._rejecting[name].append(meter)
+        self.give_rejects(stage, to_batches(frame), chunker)
+
+    def give_rejects(self, stage: Stage, elements: RDD[Any], chunker: Chunker) -> None:
+        meter = self._ledger.meter_tasks(stage, elements, chunker, is_output=True)
+        self._rejecting[stage.name].append(meter)
         self._hold(meter.tagged)
 
 

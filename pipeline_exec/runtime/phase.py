@@ -9,7 +9,7 @@ from pipeline_api.configurer import setting_text
 from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
 from pipeline_api.errors import Fault, PluginError, brief
 from pipeline_api.hosting.shapes import Shape
-from pipeline_api.plugins import Action, Condition, Plugin
+from pipeline_api.plugins import Action, Condition, DataPlugin, Plugin
 from pipeline_api.records import ERROR_PORT
 from pipeline_exec.planning.graph import Output
 from pipeline_exec.planning.increments import erasures
@@ -39,6 +39,7 @@ class Phase:
         self._hosts = {name: StageHost(name, *shared, realtime, run.uses_positions) for name in names}
         self.stages: dict[str, Stage] = {}
         self._prepared: list[tuple[str, Plugin, SparkPluginContext]] = []
+        self._worked: list[tuple[Stage, SparkExecutionPluginContext]] = []
 
     def execute(self) -> None:
         succeeded = False
@@ -103,6 +104,7 @@ class Phase:
         self.run.current_stage = None
         self.run.ledger.settle(suspects)
         self.run.ledger.check_limits(self.stages.values())
+        self.conclude()
         # A plugin may have swallowed the exception that a signal raised.
         self.run.interrupts.check()
 
@@ -123,6 +125,13 @@ class Phase:
             **fields, arguments=dict(self.run.arguments), host=self._hosts[stage.name]
         )
         Work(stage, self.run.wiring.interfaces[stage.name], context, self.run.dataflow()).do()
+        self._worked.append((stage, context))
+
+    def conclude(self) -> None:
+        for stage, context in reversed(self._worked):
+            assert isinstance(stage.plugin, DataPlugin)
+            with self._record.timing(stage.name), blamed_on(stage.name):
+                stage.plugin.before_commit(context)
 
     def control(self, stage: Stage) -> None:
         counts = {

@@ -184,6 +184,9 @@ class _PreviewPhase(Phase):
         elements = self.run.spark.start().sparkContext.parallelize(rows, 2)
         self.run.dataflow().give_chunks(stage, elements, Outlet(stage.name, {None: shape}).chunks, lambda _: shape)
 
+    def conclude(self) -> None:
+        """Only a sample was read, so no source may act as if all had been."""
+
     def commit(self) -> None:
         self.transaction.roll_back()
 

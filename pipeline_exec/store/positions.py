@@ -16,9 +16,14 @@ class Positions:
     def get(self, pipeline: str, stage: str) -> Any:
         return self._load(pipeline).get(stage)
 
+    def all(self) -> dict[str, dict[str, Any]]:
+        documents = filter(None, map(read_document, self.home.glob("positions/[!.]*.json")))
+        return dict(sorted((document["pipeline"], document["stages"]) for document in documents if document["stages"]))
+
     def set(self, pipeline: str, stage: str, value: Any) -> None:
-        """The caller holds the commit lock."""
-        write_document(self._file(pipeline), {"pipeline": pipeline, "stages": self._load(pipeline) | {stage: value}})
+        """None forgets it. The caller holds the commit lock."""
+        stages = {name: kept for name, kept in (self._load(pipeline) | {stage: value}).items() if kept is not None}
+        write_document(self._file(pipeline), {"pipeline": pipeline, "stages": stages})
 
     def _load(self, pipeline: str) -> dict[str, Any]:
         document = read_document(self._file(pipeline))

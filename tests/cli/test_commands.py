@@ -4,31 +4,13 @@ import subprocess
 import sys
 
 import pytest
-from click.testing import CliRunner
 
-from pipeline_exec.cli import main
+from tests.cli.calling import headrace, saved
 from tests.pipelines import pipeline, stage
 
 SOURCE = stage("lines", "batchsource/File", path="${input}")
 COUNT = stage("count", "sparkcompute/WordCount")
 SINK = stage("out", "batchsink/File", path="out", format="json")
-
-
-def headrace(*arguments, status=0):
-    result = CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
-
-
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def saved(document):
-    with open("pipeline.json", "w") as file:
-        json.dump(document, file)
-    return "pipeline.json"
 
 
 def test_validate_names_four_faults_at_once_without_java_or_pyspark():

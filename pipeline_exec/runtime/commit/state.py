@@ -103,6 +103,15 @@ def recover(home: Path) -> Recovery:
     return recovery
 
 
+@contextmanager
+def settled(home: Path) -> Iterator[None]:
+    """Hold the commit lock with no journal pending, which would later undo a change made by hand."""
+    with commit_lock(home):
+        if (recovery := recover(home)).stuck:
+            raise HeadraceError("a commit is unfinished, so nothing was changed", " ".join(recovery.notes))
+        yield
+
+
 def _active_ids(home: Path) -> list[str]:
     return sorted({path.stem for path in home.glob("active/[!.]*")})
 

@@ -1,0 +1,60 @@
+"""`backfill`."""
+
+from collections.abc import Mapping, Sequence
+
+import click
+
+from pipeline_api.errors import HeadraceError
+from pipeline_exec.cli.options import pipeline_options, spark_options, spark_settings
+from pipeline_exec.cli.progress import live_progress
+from pipeline_exec.cli.running import quieten_py4j
+from pipeline_exec.cli.summary import from_here, show_report
+from pipeline_exec.cli.terminal import complain, say
+from pipeline_exec.planning.backfill import logical_times
+from pipeline_exec.planning.macros import LOGICAL_START_TIME
+from pipeline_exec.planning.plan import Plan, plan_pipeline
+
+
+@click.command()
+@pipeline_options
+@click.option("--from", "first", required=True, metavar="TIME", help="The first logical time, such as 2025-03-01.")
+@click.option("--to", "last", required=True, metavar="TIME", help="The last one, which is included.")
+@click.option("--step", default="1d", show_default=True, metavar="DURATION", help="The time from each to the next.")
+@spark_options
+def backfill(
+    pipeline: str,
+    plugins: Sequence[str],
+    arguments: Mapping[str, str],
+    first: str,
+    last: str,
+    step: str,
+    master: str | None,
+    conf: Mapping[str, str],
+    name: str | None,
+) -> None:
+    """Run a pipeline once for each logical time in a range. No position is read or moved."""
+    checked = plan_pipeline(pipeline, plugins, arguments, name=name, to_run=True)
+    if checked.spec.batch_interval:
+        raise HeadraceError("a realtime pipeline never ends, so it cannot be backfilled", "Remove its batchInterval.")
+    times = logical_times(first, last, step, checked.zone)
+    from pipeline_exec.runtime.run import Run
+
+    quieten_py4j()
+    for moment in times:
+        shown = moment.astimezone(checked.zone).isoformat()
+        job = Run(
+            Plan(checked.spec, checked.registry, {**arguments, LOGICAL_START_TIME: shown}), spark_settings(master, conf)
+        )
+        job.uses_positions = False
+        with live_progress(job):
+            report = job.execute()
+        if not report.succeeded:
+            show_report(report, rejects=3)
+            complain(f"The backfill stopped here; earlier times stay published. Go on with --from {shown}.")
+            raise SystemExit(1)
+        say(f"{shown}  {report.status}  {report.run_id}  {from_here(', '.join(report.published))}")
+        for warning in report.warnings:
+            say(f"  Warning: {from_here(warning)}", "yellow")
+        if job.interrupts.received and moment != times[-1]:
+            complain(f"The backfill was stopped by {job.interrupts.received} after {shown}.")
+            raise SystemExit(1)

@@ -1,0 +1,89 @@
+"""`connections`."""
+
+import sys
+from collections.abc import Mapping, Sequence
+
+import attrs
+import click
+
+from pipeline_api.errors import HeadraceError, suggest
+from pipeline_api.secret import MASK
+from pipeline_exec.cli.options import pairs, plugins_option
+from pipeline_exec.cli.secrets import checked_name, read_secret, remove_from
+from pipeline_exec.cli.terminal import say, show, table
+from pipeline_exec.planning.connections import connection_kinds, fields_of, saved_connection
+from pipeline_exec.planning.registry import Registry
+from pipeline_exec.planning.secrets import SavedConnection, Secrets, secret_named_by
+from pipeline_exec.store.home import home_folder
+from pipeline_exec.store.vault import Shelf
+
+
+def _shelf() -> Shelf:
+    return Shelf(home_folder(), "connections")
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def connections(context: click.Context) -> None:
+    """Keep the values of ${conn(NAME)}: how to reach a database, a broker or another source."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_)
+
+
+@connections.command("list")
+def list_() -> None:
+    """List the saved connections, with their secrets masked."""
+    rows = []
+    for name in _shelf().names():
+        saved = SavedConnection(**_shelf().get(name))
+        shown = {
+            key: MASK if key in saved.secret_keys and not secret_named_by(text) else text
+            for key, text in saved.properties.items()
+        }
+        rows.append((name, saved.kind, Secrets().mask(" ".join(f"{key}={text}" for key, text in shown.items()))))
+    show(table(("Connection", "Kind", "Properties"), rows)) if rows else say("There are no connections yet.")
+
+
+@connections.command()
+@plugins_option
+def kinds(plugins: Sequence[str]) -> None:
+    """List the kinds of data source that plugins declare, with their properties."""
+    rows = (
+        (kind, field.name, field.label, field.placeholder, "required" * field.required, "secret" * field.is_secret)
+        for kind, cls in connection_kinds(Registry(plugins)).items()
+        for field in fields_of(cls)
+    )
+    show(table(("Kind", "Property", "Label", "Example", "", ""), rows))
+
+
+@connections.command("set")
+@click.argument("name")
+@click.argument("kind")
+@click.argument("properties", nargs=-1, callback=pairs, metavar="[KEY=VALUE]...")
+@plugins_option
+def set_(name: str, kind: str, properties: Mapping[str, str], plugins: Sequence[str]) -> None:
+    """Save a connection. The value "-" is read from standard input; with no KEY=VALUE, a terminal asks for each."""
+    known = connection_kinds(Registry(plugins))
+    if kind not in known:
+        raise HeadraceError(f'no plugin declares the kind "{kind}"', suggest(kind, known, "kinds"))
+    given = {key: read_secret(key) if text == "-" else text for key, text in properties.items()}
+    saved = saved_connection(known[kind], given if given or not sys.stdin.isatty() else _asked(known[kind]))
+    _shelf().set(checked_name(name), attrs.asdict(saved))
+    say(f"Saved. Use it as ${{conn({name})}}.")
+
+
+def _asked(cls: type) -> dict[str, str]:
+    answers = {}
+    for field in fields_of(cls):
+        prompt = field.label + (f" (such as {field.placeholder})" if field.placeholder else "")
+        default = None if field.required else ""
+        if answer := click.prompt(prompt, default, hide_input=field.is_secret, show_default=False, err=True):
+            answers[field.name] = answer
+    return answers
+
+
+@connections.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Forget a connection."""
+    remove_from(_shelf(), name)

@@ -1,0 +1,70 @@
+"""`secrets`."""
+
+import sys
+
+import click
+
+from pipeline_api.errors import HeadraceError, suggest
+from pipeline_exec.cli.terminal import say
+from pipeline_exec.store.home import home_folder
+from pipeline_exec.store.vault import Shelf
+
+MAX_CHARACTERS = 2**20
+
+
+@click.group(invoke_without_command=True)
+@click.pass_context
+def secrets(context: click.Context) -> None:
+    """Keep the values of ${secure(NAME)}, encrypted. They are never shown again."""
+    if context.invoked_subcommand is None:
+        context.invoke(list_)
+
+
+@secrets.command("list")
+def list_() -> None:
+    """List the names."""
+    say("\n".join(Shelf(home_folder(), "secrets").names()) or "There are no secrets yet.")
+
+
+@secrets.command("set")
+@click.argument("name")
+def set_(name: str) -> None:
+    """Store a secret from standard input, or from a prompt on a terminal."""
+    Shelf(home_folder(), "secrets").set(checked_name(name), read_secret(f"The value of {name}"))
+    say(f"Stored. Use it as ${{secure({name})}}.")
+
+
+@secrets.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Forget a secret."""
+    remove_from(Shelf(home_folder(), "secrets"), name)
+
+
+def remove_from(shelf: Shelf, name: str) -> None:
+    if name not in (names := shelf.names()):
+        raise HeadraceError(f'there is no {shelf.kind[:-1]} "{name}"', suggest(name, names, shelf.kind))
+    shelf.set(name, None)
+    say(f'Removed "{name}".')
+
+
+def checked_name(name: str) -> str:
+    if not name or name != name.strip() or len(name) > 200 or set(name) & set("(),${}="):
+        # The name is not repeated: NAME=VALUE is the likely mistake.
+        raise HeadraceError("a macro could not spell that name", "Leave out ( ) , $ { } = and outer spaces.")
+    return name
+
+
+def read_secret(prompt: str) -> str:
+    if sys.stdin.isatty():
+        return str(click.prompt(prompt, hide_input=True, err=True))
+    try:
+        text = sys.stdin.read(MAX_CHARACTERS + 1)
+    except UnicodeDecodeError:
+        raise HeadraceError("standard input is not text; nothing was stored", "Encode it, as with base64.") from None
+    if len(text) > MAX_CHARACTERS:
+        raise HeadraceError("the secret is past the limit of 1 MiB; nothing was stored", "Store a path to it instead.")
+    # `echo` adds one line break, which is no part of the value.
+    if secret := text.removesuffix("\n").removesuffix("\r"):
+        return secret
+    raise HeadraceError("standard input is empty; nothing was stored", "Pipe the value in, or type it on a terminal.")
