@@ -15,6 +15,7 @@ from pipeline_exec.builtin.files.notation import Notation
 from pipeline_exec.builtin.files.text_values import Faults, convert_text
 
 _EXACT_KINDS = (Kind.INT, Kind.LONG, Kind.DECIMAL)
+_MOMENT_KINDS = (Kind.DATE, Kind.TIME, Kind.TIMESTAMP)
 _LONGEST_PLAIN_NUMBER = 1e21
 
 
@@ -43,6 +44,8 @@ def convert_cells(cells: Sequence[Any], field: Field, notation: Notation, trim: 
         if isinstance(cell, str):
             text = cell.strip() if trim else cell
             texts[row] = text if text and text.strip() not in notation.null_values else None
+        elif type(cell) in (int, float) and field.type.kind in _MOMENT_KINDS:
+            faults[row] = f"{field.name} is the number {as_text(cell)}. Format its cell as a date or a time"
         elif not isinstance(cell, Unusable):
             values[row] = as_text(cell, field.type.kind)
         elif cell.error not in notation.null_values:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Sequence
 from itertools import islice
 
@@ -13,9 +15,10 @@ from pipeline_exec.builtin.excel.cells import as_text, is_empty
 from pipeline_exec.builtin.excel.config import ExcelConfig
 from pipeline_exec.builtin.excel.sheet import Row, Sheet
 from pipeline_exec.builtin.files.readers import Request, match_columns
-from pipeline_exec.builtin.files.wording import folded
+from pipeline_exec.builtin.files.wording import folded, listed
 
 _ROWS_SEARCHED = 30
+_TOTAL = re.compile(r"\s*(grand\s+)?(totals?|sum)\b", re.IGNORECASE)
 
 
 @attrs.frozen
@@ -32,6 +35,11 @@ class Layout:
         """Return None for a sheet with nothing in it."""
         filled = (row for row in islice(sheet.rows(), config.skip_rows, None) if _filled(row))
         top = list(islice(filled, _ROWS_SEARCHED))
+        if sheet.passed_over and _is_cover(top, () if config.lettered or not config.has_header else fields):
+            raise PluginError(
+                f"{sheet} does not seem to hold the table",
+                f'Set "sheet" to its name if it does, or else to one of {listed(sheet.passed_over)}.',
+            )
         if not top:
             return None
         if config.lettered:
@@ -50,6 +58,17 @@ class Layout:
         found = match_columns(self.sheet.file, list(self.names.values()), request)
         return {name: indexes[place] for name, place in found.items()}
 
+    def is_total(self, row: Row) -> bool:
+        """Whether a row is labelled as a total, and also holds the sum of a column above it."""
+        number, cells = row
+        if not any(isinstance(cell, str) and _TOTAL.match(cell) for cell in cells):
+            return False
+        sums = {index: 0.0 for index, cell in enumerate(cells) if type(cell) in (int, float) and cell}
+        for _, above in islice(self.sheet.rows(), self.rows_above, number - 1):
+            for index in sums:
+                sums[index] += above[index] if type(above[index]) in (int, float) else 0
+        return any(math.isclose(cells[index], total) for index, total in sums.items())
+
     def unread(self, request: Request) -> list[int]:
         """Return the columns that must be empty, because every column is wanted but nothing would receive them."""
         by_position = self.config.schema and not self.config.has_header
@@ -61,11 +80,18 @@ def _filled(row: Row) -> list[int]:
     return [index for index, cell in enumerate(row[1]) if not is_empty(cell)]
 
 
+def _shared(row: Row, fields: Sequence[Field]) -> int:
+    return len({folded(field.name) for field in fields} & {folded(as_text(cell)) for cell in row[1]})
+
+
+def _is_cover(top: list[Row], fields: Sequence[Field]) -> bool:
+    return not any(_shared(row, fields) if fields else len(_filled(row)) > 1 for row in top)
+
+
 def _header_among(sheet: Sheet, top: list[Row], fields: Sequence[Field]) -> Row:
     """Find the first row that names most of the fields. With no fields to go by, a title is a fault."""
-    wanted = {folded(field.name) for field in fields}
-    if wanted:
-        return max(top, key=lambda row: len(wanted & {folded(as_text(cell)) for cell in row[1]}))
+    if fields:
+        return max(top, key=lambda row: _shared(row, fields))
     widths = [len(_filled(row)) for row in top]
     wider = [row for row, width in zip(top, widths, strict=True) if width > max(widths[0], max(widths) // 2)]
     if len(wider) > len(top) // 2 or (wider and widths[0] == 1):

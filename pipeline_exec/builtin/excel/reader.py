@@ -19,6 +19,7 @@ from pipeline_exec.builtin.files.listing import InputFile
 from pipeline_exec.builtin.files.readers import TEXT, Request, Rows
 from pipeline_exec.builtin.files.scan import Scan
 from pipeline_exec.builtin.files.text_values import Faults
+from pipeline_exec.builtin.files.wording import listed
 
 _CELLS_PER_BATCH = 200_000
 
@@ -55,6 +56,8 @@ class WorkbookReader:
         sheet = Sheet.open(file, self.config.chosen_sheet)
         if layout := Layout.of(sheet, self.config, request.fields):
             indexes = layout.locate(request)
+            if sheet.passed_over:
+                self.logger.warning("Reading %s, and not %s", sheet, listed(sheet.passed_over))
             rows = islice(self._filled(sheet, islice(sheet.rows(), layout.rows_above, None)), self.config.rows_limit)
             while batch := list(islice(rows, 1 + _CELLS_PER_BATCH // sheet.width)):
                 yield self._converted(batch, layout, request, indexes)
@@ -93,7 +96,9 @@ class WorkbookReader:
         return Rows(len(batch), columns, origin, faults | dict(self._misplaced(batch, layout, request)))
 
     def _misplaced(self, batch: list[Row], layout: Layout, request: Request) -> Iterator[tuple[int, str]]:
-        """Find the rows that are headers, and those with a value that no field would receive."""
+        """Find the rows that are headers or totals, and those with a value that no field would receive."""
+        if layout.is_total(batch[-1]):
+            yield len(batch) - 1, 'the row holds the totals of those above. Remove it, or allow it with "errorLimit"'
         unread = layout.unread(request)
         names = layout.names if len(layout.names) > 1 and max(layout.names) < layout.sheet.width else {}
         for row, (_, cells) in enumerate(batch):

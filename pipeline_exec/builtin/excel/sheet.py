@@ -41,6 +41,8 @@ Row = tuple[int, list[Any]]
 class Sheet:
     file: InputFile
     name: str
+    passed_over: list[str]
+    """The other visible sheets, if the stage did not choose one."""
     width: int
     _height: int
     _cells: CalamineSheet
@@ -57,15 +59,17 @@ class Sheet:
                 _check_size(file, sum(part.file_size for part in archive.infolist()))
             content.seek(0)
             with CalamineWorkbook.from_filelike(content) as workbook:
-                name = _sheet_name(file, workbook, chosen)
+                name, *passed_over = _sheet_names(file, workbook, chosen)
                 survey = Survey(archive, name) if archive and WORKBOOK_PART in archive.namelist() else None
                 if survey:
                     _check_extent(file, survey)
                 cells = workbook.get_sheet_by_name(name)
         height, width = (edge + 1 for edge in cells.end or (-1, -1))
         if not survey:
-            return cls(file, name, width, height, cells, {})
-        return cls(file, name, max(width, survey.width), max(height, survey.height), cells, survey.unusable)
+            return cls(file, name, passed_over, width, height, cells, {})
+        return cls(
+            file, name, passed_over, max(width, survey.width), max(height, survey.height), cells, survey.unusable
+        )
 
     def rows(self) -> Iterator[Row]:
         # Calamine's rows start at the first row of the sheet, but at the first column that is used.
@@ -109,7 +113,7 @@ def _check_extent(file: InputFile, survey: Survey) -> None:
         )
 
 
-def _sheet_name(file: InputFile, workbook: CalamineWorkbook, chosen: str | int | None) -> str:
+def _sheet_names(file: InputFile, workbook: CalamineWorkbook, chosen: str | int | None) -> list[str]:
     names = workbook.sheet_names
     if chosen is None:
         usual = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
@@ -121,4 +125,4 @@ def _sheet_name(file: InputFile, workbook: CalamineWorkbook, chosen: str | int |
     if not found:
         sought = "that is visible" if chosen is None else f'"{chosen}"'
         raise PluginError(f"{file} has no sheet {sought}", f"Its sheets, numbered from 0, are {listed(names)}.")
-    return found[0]
+    return found if chosen is None else found[:1]

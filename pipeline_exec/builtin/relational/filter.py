@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal
 
@@ -33,7 +34,8 @@ class Filter(DataFrameCompute):
 
     def configure_pipeline(self, configurer: PipelineConfigurer) -> None:
         configurer.set_output_schema(configurer.input_schema)
-        self.single_pass = self.config.unmatched == "drop"
+        has_window = re.search(r"(?i)\bover\b", self.config.condition)
+        self.single_pass = self.config.unmatched == "drop" and not has_window
         if self.config.message and self.config.unmatched == "drop":
             configurer.add_failure(
                 "dropped rows carry no message", 'Set "unmatched" to reject, or remove it.', property="message"

@@ -93,7 +93,7 @@ def test_a_formula_gives_its_stored_result_without_binary_noise():
     [
         (1.239, "decimal(6,2)", "more decimal places"),
         (1.5, "long", "not a whole number"),
-        (2023, "date", "is not a date"),
+        (2023, "date", "is the number 2023. Format its cell as a date"),
         (dt.date(2024, 1, 2), "long", "is not a number"),
         ("1,5", "decimal(6,2)", '"decimalMark"'),
         ("#DIV/0!", "string", "holds the error #DIV/0!"),
@@ -147,6 +147,22 @@ def test_rows_that_are_not_data_are_rejected():
         (4, "the row holds the names of the columns, as a header does"),
         (5, 'column C has a value but no name. Name it, or set "schema"'),
     ]
+
+
+def test_a_last_row_of_totals_is_rejected_but_an_item_of_that_name_is_not():
+    result = read([*PRICES, ["Total:", 6.5]], schema=SCHEMA)
+    assert (result.output, [error.position for error in result.errors]) == (EXPECTED, [4])
+    assert len(read([*PRICES, ["Total", 7]], schema=SCHEMA).output) == 3
+
+
+@pytest.mark.parametrize("cover", [[], [["Exported today"], ["by the shop"]]])
+@pytest.mark.parametrize("schema", [None, SCHEMA])
+def test_a_cover_sheet_is_not_taken_for_the_table(cover, schema):
+    save(cover, Stock=PRICES)
+    with pytest.raises(PluginError, match=r'does not seem to hold the table.*one of "Stock"'):
+        read(schema=schema)
+    save(PRICES, Notes=cover)
+    assert len(read(schema=schema).output) == 2
 
 
 def test_with_no_header_the_schema_goes_by_position():
