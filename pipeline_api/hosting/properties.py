@@ -104,7 +104,8 @@ def as_pairs(value: Any) -> Any:
     if value.lstrip().startswith("{"):
         return json.loads(value)
     pairs: dict[str, str] = {}
-    for item in as_list(value):
+    # A comma inside brackets, as in `price:decimal(10,2)`, separates nothing.
+    for item in filter(str.strip, re.split(r",(?![^(),]{0,40}\))", value)):
         key, mapped = (part.strip() for part in item.split(":", 1))
         if pairs.setdefault(key, mapped) != mapped:
             raise PluginError(f'"{key}" is given twice', "Keep one of the two.")

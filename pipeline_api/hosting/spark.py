@@ -22,9 +22,13 @@ SESSION_SETTINGS = {
     # Rows cross as whole batches in one binary cell, so a limit on rows alone would gather a partition in memory.
     "spark.sql.execution.arrow.maxBytesPerBatch": "8m",
 }
-LOCAL_SETTINGS = {
-    "spark.ui.enabled": "false",
+QUIET_SETTINGS = {
     "spark.ui.showConsoleProgress": "false",
+    # It walks the stack for each column expression, only to put a line of Headrace's own into error messages.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+}
+LOCAL_SETTINGS = QUIET_SETTINGS | {
+    "spark.ui.enabled": "false",
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.driver.defaultJavaOptions": JVM_IN_UTC,

@@ -53,6 +53,12 @@ class Dataflow:
     def inputs(self, stage: Stage) -> dict[str, Flow]:
         return {key: self._flow(output) for key, output in self._graph.inputs[stage.name].items()}
 
+    def fused_with(self, name: str) -> list[str]:
+        """The DataFrame stages whose work is done only by this stage's query."""
+        flows = ((output.stage, self._flows.get(output)) for output in self._graph.inputs[name].values())
+        givers = [giver for giver, flow in flows if isinstance(flow, FrameFlow) and not flow.held]
+        return [stage for giver in givers for stage in (*self.fused_with(giver), giver)]
+
     def _flow(self, output: Output) -> Flow:
         if output.port != ERROR_PORT:
             return self._flows[output]

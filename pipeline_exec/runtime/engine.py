@@ -12,7 +12,7 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from pipeline_api.errors import HeadraceError
-from pipeline_api.hosting.spark import JVM_IN_UTC, LOCAL_SETTINGS, prepare_process
+from pipeline_api.hosting.spark import JVM_IN_UTC, LOCAL_SETTINGS, QUIET_SETTINGS, prepare_process
 
 Listener = Callable[[str], None]
 
@@ -22,7 +22,7 @@ _LAUNCH_SETTINGS = ("spark.driver.", "spark.master", "spark.jars", "spark.files"
 
 def default_settings(master: str | None) -> dict[str, str]:
     if "PYSPARK_GATEWAY_PORT" in os.environ or (master and not master.startswith("local")):
-        return {"spark.ui.showConsoleProgress": "false", "spark.executor.defaultJavaOptions": JVM_IN_UTC}
+        return QUIET_SETTINGS | {"spark.executor.defaultJavaOptions": JVM_IN_UTC}
     megabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
     return LOCAL_SETTINGS | {
         "spark.master": "local[*]",

@@ -33,6 +33,9 @@ _KNOWN_TROUBLE = {
 class StageFailure(Exception):
     """A failure with its stage. Its text is one line of JSON, which survives the way back through the JVM."""
 
+    from_query = False
+    """Whether the JVM raised it, for a query that may hold the expressions of several stages."""
+
     def __init__(self, failure: Failure, rejects: Sequence[Reject] = (), rejected: int = 0) -> None:
         super().__init__(failure, rejects, rejected)
         self.failure, self.rejects, self.rejected = failure, list(rejects), rejected
@@ -89,7 +92,9 @@ def _explain_spark(text: str, frames: list[Frame], stage: str | None, suspects: 
     if not tracebacks:
         causes = _JAVA_CAUSE.findall(text)
         kind, message = causes[-1] if causes else ("", text.split("\n\n")[0].split(";\n")[0].strip())
-        return _failure(message if message.startswith("[") or not kind else f"{kind}: {message}", stage, frames)
+        explained = _failure(message if message.startswith("[") or not kind else f"{kind}: {message}", stage, frames)
+        explained.from_query = True
+        return explained
     stack, last_lines = tracebacks[-1].groups()
     remote = own_frames(Frame(file, int(line), name, code) for file, line, name, code in _FRAME.findall(stack))
     stage = _owner(remote, suspects) or stage

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+import attrs
 
 from pipeline_api.configurer import setting_text
 from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
@@ -97,7 +100,7 @@ class Phase:
         for name, stage in self.stages.items():
             self.run.interrupts.check()
             self.run.current_stage, suspects[name] = name, stage.cls
-            with self._record.timing(name), blamed_on(name, suspects):
+            with self._record.timing(name), self._naming_fused_stages(name), blamed_on(name, suspects):
                 self._reconfigure(stage)
                 self.work(stage)
             self._record.channel.flush_log()
@@ -107,6 +110,17 @@ class Phase:
         self.conclude()
         # A plugin may have swallowed the exception that a signal raised.
         self.run.interrupts.check()
+
+    @contextmanager
+    def _naming_fused_stages(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except StageFailure as error:
+            if error.from_query and (fused := self.run.dataflow().fused_with(name)):
+                names = ", ".join(f'"{stage}"' for stage in fused)
+                remedy = f"Its query also does the work of {names}, so the cause may lie there."
+                error.failure = attrs.evolve(error.failure, remedy=remedy)
+            raise
 
     def _reconfigure(self, stage: Stage) -> None:
         """Configure a stage again if the run has found out more about its inputs than was known."""

@@ -11,6 +11,7 @@ import pytest
 
 from pipeline_api import Schema, Secret
 from pipeline_api.hosting.config import HiddenByMacro, load_config, secrets_in
+from pipeline_api.hosting.properties import as_pairs
 from tests.api.specimens import Gate
 
 
@@ -128,3 +129,7 @@ def test_a_dataclass_works_too():
 
     assert load_config(Plain, {"minAge": "3", "tags": "a,b"}) == (Plain(3, ("a", "b")), [])
     assert "required" in faults_of(Plain, {})["minAge"]
+
+
+def test_a_comma_inside_brackets_separates_no_pairs():
+    assert as_pairs("price:decimal(10,2), id:long,") == {"price": "decimal(10,2)", "id": "long"}

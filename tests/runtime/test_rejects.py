@@ -7,7 +7,7 @@ from pyspark.sql import functions as sql
 from pipeline_api import ERROR_PORT, DataFrameCompute, SparkCompute, SparkSource, Transform
 from pipeline_exec.store.runs import Runs
 from tests.pipelines import counts, pipeline, stage
-from tests.specimens import COLLECTED, Collect, Keep, Number, Numbers, completed, numbers_in, run
+from tests.specimens import COLLECTED, Collect, CollectFrame, Keep, Number, Numbers, Where, completed, numbers_in, run
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -159,3 +159,10 @@ def test_a_failure_names_its_stage_and_shows_only_the_plugins_lines(how, expecte
     assert expected in str(failure)
     assert all(frame.startswith(__file__) for frame in failure.frames)
     assert not any(noise in str(failure) for noise in ("py4j", "Py4J", "org.apache", "Traceback"))
+
+
+def test_an_error_in_a_fused_query_names_every_stage_in_it():
+    stages = [stage("numbers", Numbers), stage("where", Where, condition="1 / n > 0"), stage("out", CollectFrame)]
+    failure = run(pipeline(stages)).failure
+    assert failure.message.startswith("[DIVIDE_BY_ZERO]")
+    assert 'also does the work of "where"' in failure.remedy
