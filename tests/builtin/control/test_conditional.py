@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from pipeline_api import HeadraceError, PluginError
 from pipeline_api.testing import run_plugin
+from pipeline_exec import run_pipeline
 from pipeline_exec.builtin import Conditional
 from tests.builtin.stages import faults
+from tests.pipelines import pipeline, stage
 
 ARGUMENTS = {"n": "12", "rate": "0.5", "path": "/in/a.csv", "on": "True", "blank": "", "a.b": "'x'"}
 
@@ -75,6 +77,24 @@ def test_a_value_that_does_not_fit_fails_the_run(expression, fault):
 )
 def test_faults_are_found_before_the_run(expression, fault):
     assert fault in faults(Conditional, {}, expression=expression)
+
+
+def test_a_branch_follows_the_counts_of_a_stage_and_an_argument_from_a_file(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "limits.json").write_text('{"most": 0, "to": "held/"}')
+    (tmp_path / "in.csv").write_text("1\n2\nthree\n")
+    expression = "token['the file']['error'] > runtime['most'] && token['the file'].output == 2"
+    stages = [
+        stage("limits", "action/ArgumentSetter", path="limits.json"),
+        stage("the file", "batchsource/File", path="in.csv", format="csv", schema="n long", errorLimit=1),
+        stage("bin", "batchsink/Trash"),
+        stage("bad", "condition/Conditional", expression=expression),
+        stage("hold", "action/FileMove", sourcePath="in.csv", destPath="${to}"),
+        stage("tidy", "action/FileDelete", path="limits.json"),
+    ]
+    report = run_pipeline(pipeline(stages, "limits > the file > bin > bad?true > hold", "bad?false > tidy"))
+    assert report.status == "COMPLETED", report.failure
+    assert {path.name for path in tmp_path.iterdir()} == {"held", "limits.json"}
 
 
 SUMS = st.recursive(
