@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
     from pipeline_api.dates import DatePattern
     from pipeline_api.errors import HeadraceError, PluginError
+    from pipeline_api.jobs.reader import Reader
+    from pipeline_api.jobs.sender import Sender
+    from pipeline_api.jobs.writer import Receiver, Writer
     from pipeline_api.locations import Location
     from pipeline_api.plugins import (
         Action,
@@ -51,15 +54,19 @@ __all__ = [
     "PluginError",
     "Precision",
     "Publisher",
+    "Reader",
+    "Receiver",
     "Rejected",
     "Schema",
     "Secret",
+    "Sender",
     "SparkCompute",
     "SparkExecutionPluginContext",
     "SparkPluginContext",
     "SparkSink",
     "SparkSource",
     "Transform",
+    "Writer",
     "to_json",
 ]
 
@@ -72,6 +79,9 @@ if not TYPE_CHECKING:
             "contexts": "ActionContext SparkExecutionPluginContext SparkPluginContext",
             "dates": "DatePattern",
             "errors": "HeadraceError PluginError",
+            "jobs.reader": "Reader",
+            "jobs.sender": "Sender",
+            "jobs.writer": "Receiver Writer",
             "locations": "Location",
             "plugins": "Action Condition DataFrameCompute DataFrameSink Emitter "
             "SparkCompute SparkSink SparkSource Transform",

@@ -1,8 +1,18 @@
 """Plugins to copy from. Each has a pipeline in `pipelines/`, which `headrace demo NAME` runs."""
 
+from sample_plugins.logs import LogArchiver, LogReader
 from sample_plugins.orders import LatestOrders, OrderCleaner
 from sample_plugins.sessions import Sessionizer
 from sample_plugins.topics import TopicClassifier, TopicTrainer
 from sample_plugins.words import WordCount
 
-__all__ = ["LatestOrders", "TopicClassifier", "TopicTrainer", "OrderCleaner", "Sessionizer", "WordCount"]
+__all__ = [
+    "LatestOrders",
+    "LogArchiver",
+    "LogReader",
+    "TopicClassifier",
+    "TopicTrainer",
+    "OrderCleaner",
+    "Sessionizer",
+    "WordCount",
+]

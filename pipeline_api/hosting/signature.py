@@ -10,6 +10,8 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import attrs
 
 from pipeline_api.errors import PluginError
+from pipeline_api.jobs.reader import Reader
+from pipeline_api.jobs.writer import Writer
 from pipeline_api.plugins import (
     Action,
     Condition,
@@ -28,10 +30,12 @@ Role = Literal["source", "compute", "sink", "control"]
 
 _BASES: dict[type[Plugin], tuple[Role, tuple[str, ...]]] = {
     SparkSource: ("source", ("batchsource", "streamingsource")),
+    Reader: ("source", ("batchsource", "streamingsource")),
     SparkCompute: ("compute", ("sparkcompute",)),
     Transform: ("compute", ("transform", "splittertransform")),
     DataFrameCompute: ("compute", ("transform", "splittertransform", "batchaggregator", "batchjoiner")),
     SparkSink: ("sink", ("sparksink",)),
+    Writer: ("sink", ("batchsink", "sparksink")),
     DataFrameSink: ("sink", ("batchsink",)),
     Action: ("control", ("action", "postaction")),
     Condition: ("control", ("condition",)),

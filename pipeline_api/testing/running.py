@@ -90,16 +90,18 @@ def run_plugin(
         }
         with _prepared(plugin, SparkPluginContext(**shared)), _pickling_explained(plugin), executor_errors_unwrapped():
             if isinstance(plugin, DataPlugin):
+                context = SparkExecutionPluginContext(**shared)
                 Stage(
                     plugin=plugin,
                     interface=interface,
-                    context=SparkExecutionPluginContext(**shared),
+                    context=context,
                     inputs=inputs,
                     partitions=partitions,
                     real_spark=host.real_spark,
                     wanted=wanted and wanted.as_input(),
                     result=result,
                 ).work()
+                plugin.before_commit(context)
             elif isinstance(plugin, Action):
                 plugin.run(ActionContext(**shared, succeeded=True, counts={}))
             elif isinstance(plugin, Condition):

@@ -63,7 +63,8 @@ class Stage:
         elif isinstance(plugin, SparkCompute):
             self._gather(_an_rdd(plugin.transform(context, self.records())).mapPartitions(self._outlet.chunks))
         elif isinstance(plugin, SparkSink):
-            plugin.run(context, self.records())
+            if isinstance(rejects := plugin.run(context, self.records()), RDD):
+                self._gather(rejects.mapPartitions(self._outlet.rejects))
         elif isinstance(plugin, DataFrameCompute):
             groups = [list(self.inputs)] if plugin.unions_inputs else [[name] for name in self.inputs]
             returned = plugin.transform(context, {names[0]: self._frame(names) for names in groups})

@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+import sqlite3
 from collections import Counter
 from decimal import Decimal
 from pathlib import Path
@@ -49,6 +50,17 @@ def test_words_are_counted_and_sorted(run):
     counts = Counter(word for word in words if word not in ("a", "and", "at", "of", "the", "to"))
     expected = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
     assert [(row["word"], int(row["count"])) for row in rows_of("out/words.csv")] == expected
+
+
+def test_log_files_are_gathered_into_one_sqlite_file(run):
+    run("logs")
+    assert [path.name for path in Path("out").iterdir()] == ["logs.db"]
+    assert sqlite3.connect("out/logs.db").execute("SELECT time, level FROM entries ORDER BY time").fetchall() == [
+        (f"2025-03-01T{time}+00:00", level)
+        for time, level in map(
+            str.split, ["06:00:00 INFO", "06:02:00 INFO", "06:40:12 WARN", "11:15:30 ERROR", "18:00:00 INFO"]
+        )
+    ]
 
 
 def test_page_views_become_sessions(run):

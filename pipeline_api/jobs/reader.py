@@ -1,0 +1,94 @@
+"""The base class of sources that are a job and its tasks."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from pipeline_api.configurer import PipelineConfigurer
+from pipeline_api.contexts import SparkExecutionPluginContext
+from pipeline_api.errors import PluginError, brief
+from pipeline_api.jobs.lifecycle import BaseJob, BaseTask, JobPlugin, Launcher
+from pipeline_api.jobs.sender import Sender, pulled
+from pipeline_api.plugins import OUT, SparkSource
+from pipeline_api.records import Batches, Rejected
+from pipeline_api.schema.model import Schema
+
+if TYPE_CHECKING:
+    from pyspark import RDD
+
+
+class Reader(JobPlugin, SparkSource[OUT]):
+    """A source with no Spark code. Nest a `Task` that overrides `start_read`, and a `Job` to split the work."""
+
+    class Job(BaseJob):
+        """The driver's part of a reader. It has the plugin's `config` and `context`."""
+
+        def split(self, count: int, /) -> Iterable[Any]:
+            """Return a picklable value for each task, or none if there is nothing to read. By default, one task.
+
+            `count` is how many tasks Spark can run at once, and only a hint. Runs once on the driver, after Spark
+            has started. If it raises, the run fails.
+            """
+            return [None]
+
+        def columns(self) -> Schema | str | None:
+            """Return the columns, if only the source can tell them. Rows are then dicts, or tuples in this order.
+
+            Runs once on the driver, after `split`. If it raises, the run fails.
+            """
+            return None
+
+    class Task(BaseTask):
+        """Reads one split. It has the plugin's `config` and `context`, and its own `index` and `split`."""
+
+        def start_read(self, sender: Sender[Any], /) -> Any:
+            """Send every row of `self.split`. What it returns reaches `Job.post` in `results`.
+
+            Runs on an executor, once for each attempt, and again if a later stage reads its input twice. If it
+            raises, `post` is skipped, `destroy` is called and the attempt fails.
+            """
+            raise NotImplementedError("a reader needs a nested Task that overrides start_read")
+
+    def configure_pipeline(self, configurer: PipelineConfigurer) -> None:
+        """Check the nested classes."""
+        self._check_parts(configurer, Reader, "start_read")
+        if getattr(self.Job, "columns", None) is not Reader.Job.columns:
+            configurer.set_output_schema(None)
+
+    def read(self, context: SparkExecutionPluginContext) -> RDD[OUT | Rejected] | Batches:
+        spark = context.spark_context
+        launcher, splits = self._plan(context, spark.defaultParallelism)
+        tasks = spark.parallelize(list(enumerate(splits)), len(splits) or 1)
+        chunks = tasks.flatMap(lambda task: pulled(functools.partial(_read, launcher, *task)))
+        if (columns := self._job.columns()) is None:
+            return chunks.flatMap(iter)
+        schema = Schema.parse(columns) if isinstance(columns, str) else columns
+        return Batches(chunks.flatMap(functools.partial(_packed, schema)), schema)
+
+
+def _read(launcher: Launcher, index: int, split: Any, sender: Sender[Any]) -> None:
+    with launcher.running(index, split) as task:
+        result = task.start_read(sender)
+        if inspect.isgenerator(result):
+            raise PluginError("start_read yields its rows", "Pass each one to sender.send instead.")
+    launcher.results.add({index: result})
+
+
+def _packed(schema: Schema, chunk: list[Any]) -> Iterator[Any]:
+    from pipeline_api.codec.arrow import encode_batch
+    from pipeline_api.values import plain
+
+    names, rows = schema.names, []
+    for row in chunk:
+        if isinstance(row, Rejected):
+            yield row
+        elif type(row) not in (tuple, list):
+            rows.append(row if type(row) is dict else plain(row))
+        elif len(row) == len(names):
+            rows.append(dict(zip(names, row, strict=True)))
+        else:
+            raise PluginError(f"the row {brief(row)} does not have the columns {schema}", "Send one value for each.")
+    yield encode_batch(rows, Schema(schema.as_type().plain().children))
