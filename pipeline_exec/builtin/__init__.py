@@ -5,6 +5,7 @@ from pipeline_exec.builtin.control import ArgumentSetter, Conditional, FileDelet
 from pipeline_exec.builtin.error_collector import ErrorCollector
 from pipeline_exec.builtin.excel import Excel
 from pipeline_exec.builtin.files import FileSink, FileSource
+from pipeline_exec.builtin.kafka import KafkaSink, KafkaSource
 from pipeline_exec.builtin.relational import (
     SQL,
     Deduplicate,
@@ -66,6 +67,8 @@ __all__ = [
     "JSONFormatter",
     "JSONParser",
     "Joiner",
+    "KafkaSink",
+    "KafkaSource",
     "Normalize",
     "NullFieldSplitter",
     "ParquetSetSink",

@@ -1,0 +1,3 @@
+from tests.builtin.kafka.broker import broker
+
+__all__ = ["broker"]
