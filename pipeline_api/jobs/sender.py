@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
+from pipeline_api.codec.objects import snapshot
+from pipeline_api.errors import PluginError
 from pipeline_api.plugins import OUT
 from pipeline_api.records import Rejected
 
@@ -29,8 +31,7 @@ class Sender(Generic[OUT]):
         """Pass a row on. It waits while the next stages are behind, and ends the task if they have stopped."""
         if not self._is_wanted:
             raise _NoLongerWanted
-        # A dict or a list is copied, because changing one and sending it again is a common habit.
-        self._rows.append(record.copy() if type(record) in (dict, list) else record)  # type: ignore[union-attr]
+        self._rows.append(record.copy() if type(record) is list else snapshot(record))
         if len(self._rows) >= ROWS_A_HANDOVER:
             self._hand_over()
 
@@ -43,28 +44,49 @@ class Sender(Generic[OUT]):
         self._handovers.put(rows)
 
 
+class _Producer(threading.Thread):
+    def __init__(self, produce: Callable[[Sender[Any]], None]) -> None:
+        super().__init__(name="headrace-reader", daemon=True)
+        self._produce = produce
+        self._sender: Sender[Any] = Sender()
+        self._failure: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            self._produce(self._sender)
+            self._sender._hand_over()
+        except BaseException as error:
+            self._failure = error
+        self._sender._handovers.put(None)
+
+    def chunks(self) -> Iterator[list[Any]]:
+        for rows in iter(self._sender._handovers.get, None):
+            yield rows
+            if not self._sender._is_wanted:
+                raise PluginError("the reader was stopped, because another stage of its task failed")
+        if self._failure:
+            raise self._failure
+
+    def stop(self) -> None:
+        self._sender._is_wanted = False
+        while self.is_alive():
+            if self._sender._handovers.full():
+                self._sender._handovers.get()
+            self.join(0.01)
+
+
 def pulled(produce: Callable[[Sender[Any]], None]) -> Iterator[list[Any]]:
     """Run `produce` in a thread, and yield what it sends. The thread has ended by the time that this has."""
-    sender: Sender[Any] = Sender()
-    failures: list[BaseException] = []
-
-    def run() -> None:
-        try:
-            produce(sender)
-            sender._hand_over()
-        except BaseException as error:
-            failures.append(error)
-        sender._handovers.put(None)
-
-    thread = threading.Thread(target=run, name="headrace-reader", daemon=True)
-    thread.start()
+    producer = _Producer(produce)
+    producer.start()
     try:
-        yield from iter(sender._handovers.get, None)
+        yield from producer.chunks()
     finally:
-        sender._is_wanted = False
-        while thread.is_alive():
-            if sender._handovers.full():
-                sender._handovers.get()
-            thread.join(0.01)
-    if failures:
-        raise failures[0]
+        producer.stop()
+
+
+def stop_readers() -> None:
+    """Let this process's readers reach their `destroy`. Spark kills a worker as soon as it reports a failure."""
+    for thread in threading.enumerate():
+        if isinstance(thread, _Producer):
+            thread.stop()

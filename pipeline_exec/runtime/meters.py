@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame, Observation
 from pyspark.sql import functions as sql
 
 from pipeline_api.hosting.edges import Tagged
+from pipeline_api.jobs.sender import stop_readers
 from pipeline_api.records import ERROR_PORT, ErrorRecord
 from pipeline_exec.planning.stage import ErrorLimit
 from pipeline_exec.runtime.channel import OPEN_TALLIES, Channel, Notes, Tally
@@ -54,6 +55,9 @@ class Counting:
                     if len(chunk):
                         self._count(tally, port, chunk)
                         yield port, chunk
+        except Exception:
+            stop_readers()
+            raise
         finally:
             if OPEN_TALLIES.get(self.stage) is tally:
                 del OPEN_TALLIES[self.stage]

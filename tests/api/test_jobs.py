@@ -4,6 +4,7 @@ import itertools
 import re
 import sqlite3
 import threading
+import time
 from pathlib import Path
 
 import attrs
@@ -11,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline_api import DynamicRecord, HeadraceError, PluginError, Reader, Writer
+from pipeline_api import DynamicRecord, HeadraceError, PluginError, Reader, SparkCompute, Writer
 from pipeline_api.hosting.signature import signature_of
 from pipeline_api.jobs.sender import ROWS_A_HANDOVER, pulled
 from pipeline_api.testing import run_plugin
@@ -65,6 +66,17 @@ class TracedReader(Reader[Number]):
             self.note("start")
             for n in self.split:
                 sender.reject(n, "unread") if n == self.config.reject else sender.send(Number(n))
+
+
+class Endless(TracedReader):
+    class Task(Traced, Reader.Task):
+        def start_read(self, sender):
+            for n in itertools.count():
+                sender.send(Number(n))
+
+        def destroy(self):
+            time.sleep(0.1)
+            super().destroy()
 
 
 class TracedWriter(Writer[Number]):
@@ -289,13 +301,16 @@ class TestInARun:
         assert (report.failure.stage, report.failure.message) == ("in", "RuntimeError: Task.start broke")
         assert hooks(trace)[-2:] == ["Task.destroy", "Job.destroy"]
 
-    def test_a_preview_stops_an_endless_reader_and_skips_post(self, trace):
-        class Endless(TracedReader):
-            class Task(Traced, Reader.Task):
-                def start_read(self, sender):
-                    for n in itertools.count():
-                        sender.send(Number(n))
+    def test_a_reader_is_destroyed_when_a_later_stage_of_its_task_fails(self, trace):
+        class Breaks(SparkCompute[Number, Number]):
+            def transform(self, context, numbers):
+                return numbers.map(lambda _: 1 / 0)
 
+        stages = [stage("in", Endless, trace=str(trace)), stage("breaks", Breaks), stage("out", Collect)]
+        assert run(pipeline(stages), Endless, Breaks).failure.stage == "breaks"
+        assert hooks(trace)[-3:] == ["Task.prepare", "Task.destroy", "Job.destroy"]
+
+    def test_a_preview_stops_an_endless_reader_and_skips_post(self, trace):
         document = pipeline([stage("in", Endless, trace=str(trace)), stage("out", Collect)])
         assert preview_pipeline(document, plugins=[Endless, Collect], sample=2).rows("in") == [{"n": 0}, {"n": 1}]
         assert hooks(trace) == [*JOB_START, "Task.init", "Task.prepare", "Task.destroy", "Job.destroy"]

@@ -13,6 +13,7 @@ from pipeline_api import (
     PluginError,
     Schema,
     SparkExecutionPluginContext,
+    SparkPluginContext,
     SparkSource,
 )
 from pipeline_exec.builtin.extras import has_extra
@@ -96,6 +97,15 @@ class KafkaSource(SparkSource[DynamicRecord]):
                 )
         for name in sorted(config.paths.keys() - set(names)):
             configurer.add_failure(f'there is no field "{name}"', f"The fields are {listed(names)}.", property="paths")
+
+    def prepare_run(self, context: SparkPluginContext) -> None:
+        """Find a wrong address or topic before Spark starts."""
+        from pipeline_exec.builtin.kafka.cluster import Cluster
+
+        cluster = Cluster.of(self.config)
+        with cluster.consumer() as consumer:
+            for topic in self.config.topic_names():
+                cluster.partitions(consumer, topic)
 
     def read(self, context: SparkExecutionPluginContext) -> Batches:
         from pipeline_exec.builtin.kafka.decoding import Decoder
