@@ -76,6 +76,13 @@ class _Context:
 class SparkPluginContext(_Context):
     """Given to `prepare_run` and `on_run_finish`."""
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            later = " Spark is not there yet, or no longer: use it in initialize or the work method."
+            is_later = not name.startswith("_") and hasattr(SparkExecutionPluginContext, name)
+            raise AttributeError(f"this hook's context has no {name}.{later * is_later}")
+
     def set_spark_conf(self, conf: SparkConf | Mapping[str, object]) -> None:
         """Choose Spark settings for this run. `--conf` overrides them.
 
@@ -130,7 +137,9 @@ class SparkExecutionPluginContext(_Context):
         except (TypeError, ValueError):
             exact = False
         if not exact:
-            raise PluginError(f"the position {value!r} is not a JSON value", "Use text, a number, a list or a dict.")
+            raise PluginError(
+                f"the position {value!r} is not a JSON value", "Use text, numbers, lists, and dicts with text keys."
+            )
         self._on_driver("set_position").set_position(value)
 
     def stage_output(self, path: object, *, mode: OutputMode = "overwrite") -> str:

@@ -5,12 +5,15 @@
 
 from __future__ import annotations
 
+import inspect
 import io
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 from pipeline_api.errors import PluginError
+from pipeline_api.schema.annotations import is_record_class
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -46,6 +49,12 @@ class Plugin(ABC):
         super().__init_subclass__(**options)
         if "name" not in vars(cls):
             cls.name = cls.__name__
+        # `config: MyConfig` declares the class as well as a nested `Config` does.
+        annotated = inspect.get_annotations(cls).get("config")
+        if isinstance(annotated, str):
+            annotated = getattr(sys.modules.get(cls.__module__), annotated, None)
+        if "Config" not in vars(cls) and is_record_class(annotated):
+            cls.Config = annotated  # type: ignore[attr-defined]
 
     def configure_pipeline(self, configurer: PipelineConfigurer) -> None:  # noqa: B027
         """Check the config against the input schema, and declare the output schema and datasets.
@@ -84,6 +93,13 @@ class DataPlugin(Plugin):
         """Set up for the work method.
 
         Runs once on the driver, after Spark has started. If it raises, the run fails and publishes nothing.
+        """
+
+    def before_commit(self, context: SparkExecutionPluginContext) -> None:
+        """Do what must wait until every row of the phase has been handled.
+
+        Runs once on the driver, in reverse graph order, when every stage has succeeded and every error limit holds.
+        A preview skips it. If it raises, the run fails and publishes nothing.
         """
 
 
@@ -129,9 +145,10 @@ class SparkSink(DataPlugin, Generic[IN]):
         """
 
     @abstractmethod
-    def run(self, context: SparkExecutionPluginContext, records: RDD[IN], /) -> None:
+    def run(self, context: SparkExecutionPluginContext, records: RDD[IN], /) -> RDD[Rejected] | None:
         """Write the rows. What goes through `context.save_as_dataset` or `context.stage_output` joins the commit.
 
+        It may return an RDD of the rows that it rejects, which is evaluated at once, and only once.
         Runs once on the driver. If it raises, the run fails and publishes nothing.
         """
 

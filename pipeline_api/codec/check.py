@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline_api.codec.objects import Values, builder, regroup, scatter, take_apart
+from pipeline_api.codec.objects import Values, regroup, scatter, take_apart, with_values
 from pipeline_api.errors import HeadraceError, brief, suggest
 from pipeline_api.schema.annotations import SCALAR_KINDS
 from pipeline_api.schema.model import FieldType, Kind
@@ -64,6 +64,8 @@ def check_level(values: Values, type_: FieldType, path: str) -> tuple[Values, Va
     """Check the values but not their insides. Return those that are not None, as given and as normalised."""
     classes = set(map(type, values))
     if NoneType in classes:
+        if not (type_.nullable or path):
+            raise MisfitError("a record is None", "Look for a function with no `return`, or filter None out.")
         if not type_.nullable:
             raise misfit(path, None, "but it is required", "Give it a value, or declare it as `| None`.")
         classes.remove(NoneType)
@@ -95,7 +97,7 @@ def _check_children(values: Values, type_: FieldType, path: str) -> Values:
     if all(map(operator.is_, checked, columns)):
         return values
     if type_.kind is Kind.RECORD:
-        return list(map(builder(type_), *checked))
+        return [with_values(record, type_, row) for record, row in zip(values, zip(*checked, strict=True), strict=True)]
     groups = [regroup(column, list(map(len, values))) for column in checked]
     return groups[0] if type_.kind is Kind.ARRAY else list(map(dict, map(zip, *groups)))
 

@@ -1,11 +1,15 @@
 """Taking records apart into columns, and building them from columns."""
 
+import copy
+import functools
 from collections.abc import Callable, Sequence
 from itertools import repeat
 from operator import attrgetter
 from typing import Any
 
-from pipeline_api.schema.annotations import attributes_of, columns_of
+import attrs
+
+from pipeline_api.schema.annotations import attributes_of, columns_of, is_record_class
 from pipeline_api.schema.model import FieldType
 
 Values = list[Any]
@@ -35,6 +39,52 @@ def builder(type_: FieldType) -> Callable[..., Any]:
         return cls
     parameters = [(index, attribute.parameter) for index, attribute in enumerate(passed) if attribute.parameter]
     return lambda *values: cls(**{parameter: values[index] for index, parameter in parameters})
+
+
+def with_values(record: Any, type_: FieldType, values: Sequence[Any]) -> Any:
+    """Return a copy with these values for its fields, without running the class's own code again."""
+    if type_.python is None or isinstance(record, tuple):
+        return builder(type_)(*values)
+    changed, names = copy.copy(record), _attribute_names(type_.python)
+    for field, value in zip(type_.children, values, strict=True):
+        object.__setattr__(changed, names[field.name], value)
+    return changed
+
+
+def rebuilds_alike(type_: FieldType) -> bool:
+    """Whether a record built from another's fields is sure to equal it, which converters and the like can undo."""
+    cls = type_.python
+    if cls and is_record_class(cls):
+        has_hook = hasattr(cls, "__post_init__") or hasattr(cls, "__attrs_post_init__")
+        converts = attrs.has(cls) and any(field.converter for field in attrs.fields(cls))
+        if has_hook or converts or not all(attribute.parameter for attribute in attributes_of(cls)):
+            return False
+    return all(rebuilds_alike(child.type) for child in type_.children)
+
+
+@functools.lru_cache(maxsize=1024)
+def can_change(cls: type) -> bool:
+    """Whether this is a dict, or a record class that is not frozen."""
+    if not is_record_class(cls) or issubclass(cls, tuple):
+        return cls is dict
+    return "frozen" not in getattr(cls.__setattr__, "__name__", "") and not _is_frozen_dataclass(cls)
+
+
+def _is_frozen_dataclass(cls: type) -> bool:
+    return bool(getattr(getattr(cls, "__dataclass_params__", None), "frozen", False))
+
+
+def snapshot(record: Any) -> Any:
+    """Copy a record that could change, one level deep: changing one and giving it again is a common habit."""
+    cls: type = type(record)
+    if not can_change(cls):
+        return record
+    if cls is dict or hasattr(cls, "__slots__"):
+        return copy.copy(record)
+    # Several times as fast as `copy.copy`.
+    twin: Any = object.__new__(cls)
+    twin.__dict__.update(record.__dict__)
+    return twin
 
 
 def _attribute_names(cls: type) -> dict[str, str]:

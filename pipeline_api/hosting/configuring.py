@@ -10,6 +10,7 @@ import attrs
 from pipeline_api.configurer import PipelineConfigurer
 from pipeline_api.errors import HeadraceError
 from pipeline_api.hosting.config import HiddenByMacro
+from pipeline_api.hosting.definition import definition_faults
 from pipeline_api.hosting.shapes import Shape, edge_faults, union_of
 from pipeline_api.hosting.signature import Signature
 from pipeline_api.hosting.tracebacks import one_line
@@ -43,6 +44,8 @@ def configure(
     inputs: Mapping[str, Shape],
 ) -> Interface:
     """Configure one stage; faults go to `configurer.failures`. Without a plugin, only its class is consulted."""
+    for message, remedy in definition_faults(cls):
+        configurer.add_failure(message, remedy)
     takes = Shape.of(signature.takes).as_input()
     named = issubclass(cls, DataFrameCompute) and not getattr(plugin or cls, "unions_inputs", False)
     together, conflict = Shape(), None

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -16,11 +16,13 @@ import pyarrow as pa
 
 from pipeline_api.codec.arrow import decode_batch, encode_batch
 from pipeline_api.codec.check import MisfitError, check, misfit
+from pipeline_api.codec.objects import can_change, snapshot
 from pipeline_api.contexts import SparkExecutionPluginContext
-from pipeline_api.errors import PluginError, suggest
+from pipeline_api.errors import PluginError, brief, suggest
 from pipeline_api.hosting.shapes import Shape, is_instance
 from pipeline_api.plugins import Transform
 from pipeline_api.records import ERROR_PORT, ErrorRecord, Rejected
+from pipeline_api.schema.annotations import is_record_class
 from pipeline_api.schema.model import Schema
 from pipeline_api.values import plain
 
@@ -33,6 +35,11 @@ Tagged = tuple[Port, Chunk]
 
 
 def error_record(stage: str, rejected: Rejected) -> ErrorRecord:
+    if not (isinstance(rejected.message, str | BaseException) and isinstance(rejected.code, int)):
+        raise PluginError(
+            f"a row was rejected with the message {brief(rejected.message)} and the code {brief(rejected.code)}",
+            "Give text and a number: Rejected(record, message, code), or emit_error(message, code).",
+        )
     return ErrorRecord(
         stage, rejected.code, str(rejected.message), plain(rejected.record), rejected.file, rejected.position
     )
@@ -145,12 +152,21 @@ class Outlet:
 
     def chunks(self, elements: Iterable[Any]) -> Iterator[Tagged]:
         """Handle the elements of the RDD that a plugin returned."""
-        elements = iter(elements)
+        declared = self.shapes[None].element if None in self.shapes else Any
+        is_frozen = is_record_class(declared) and not can_change(declared)
+        elements = iter(elements) if is_frozen else map(snapshot, elements)
         while chunk := list(islice(elements, CHUNK_ROWS)):
             if Rejected in set(map(type, chunk)):
                 yield ERROR_PORT, [error_record(self.stage, item) for item in chunk if type(item) is Rejected]
                 chunk = [item for item in chunk if type(item) is not Rejected]
             yield self._chunk(None, chunk)
+
+    def rejects(self, elements: Iterable[Any]) -> Iterator[Tagged]:
+        """Handle the elements of the RDD that a sink returned."""
+        elements = iter(elements)
+        while chunk := list(islice(elements, CHUNK_ROWS)):
+            errors = _checked(chunk, Shape(Rejected), "the type of a sink's result")
+            yield ERROR_PORT, [error_record(self.stage, item) for item in errors]
 
     def batches(self, elements: Iterable[Any], schema: Schema, time_zone: str) -> Iterator[Tagged]:
         """Handle the elements of a source's `Batches`."""
@@ -174,9 +190,13 @@ class Outlet:
         plugin = copy.copy(plugin)
         plugin.initialize(context)
         emitter = _Emitter(self.stage)
+        transform: Callable[[Any, Any], object] = plugin.transform
         for record in records:
-            emitter.record = record
-            plugin.transform(record, emitter)
+            emitter.record = snapshot(record)
+            if (returned := transform(record, emitter)) is not None:
+                raise PluginError(
+                    f"transform returned {brief(returned)}, which would be lost", "Pass it to emitter.emit."
+                )
             if emitter.pending >= CHUNK_ROWS:
                 yield from self._flush(emitter)
         yield from self._flush(emitter)
@@ -208,8 +228,7 @@ class _Emitter:
         self.pending = 0
 
     def emit(self, out: Any, port: Port = None) -> None:
-        # A dict is copied, because changing one and emitting it again is a common habit.
-        self._ports[port].append(out.copy() if type(out) is dict else out)
+        self._ports[port].append(snapshot(out))
         self.pending += 1
 
     def emit_error(self, message: str, code: int = 0) -> None:

@@ -30,7 +30,10 @@ class Misfit:
         """Return the fault and its remedy."""
         need = f"{taker} needs {self.path}: {self.needed}"
         if self.given is not None:
-            return f"{need}, but {giver} gives {self.given}", "Change one of the two types, or convert between them."
+            remedy = "Change one of the two types, or convert between them."
+            if self.given.kind is Kind.STRING:
+                remedy += ' A file\'s columns are text unless its source has a "schema".'
+            return f"{need}, but {giver} gives {self.given}", remedy
         guess = f'Did you mean "{self.similar}"? If not, add' if self.similar else "Add"
         return f"{need}, but {giver} has no such field", f"{guess} the field there, or give it a default."
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import attrs
 
 from pipeline_api.codec.arrow import encode_batch
 from pipeline_api.codec.check import MisfitError
+from pipeline_api.codec.objects import rebuilds_alike
 from pipeline_api.errors import HeadraceError
 from pipeline_api.hosting.edges import Chunk
 from pipeline_api.hosting.pairs import infer, settle
@@ -59,6 +61,8 @@ def _input(rows: list[Any], schema: SchemaLike | None, takes: Shape) -> Input:
         shape = takes
     if shape.schema is None:
         return Input(shape, rows)
+    if shape.as_input() == takes and classes == {shape.element} and not rebuilds_alike(shape.schema.as_type()):
+        return Input(shape, copy.deepcopy(rows))
     # A null in a field that the plugin requires is for the edge to reject.
     lenient = Schema((_nullable(field) for field in shape.schema), None if classes == {dict} else shape.schema.python)
     if classes == {dict} and takes.schema and not schema:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -32,7 +33,9 @@ def live_progress(run: Run) -> Iterator[None]:
             stage_table(run.record.report), styled(f"\n{time.monotonic() - began:.0f} s  {_activity(run)}", "cyan")
         )
 
-    with Live(console=output, get_renderable=render, refresh_per_second=2, transient=True, redirect_stdout=False):
+    with Live(
+        console=output, get_renderable=render, refresh_per_second=2, transient=True, redirect_stdout=sys.stdout.isatty()
+    ):
         yield
 
 
@@ -47,5 +50,7 @@ def _activity(run: Run) -> str:
     with suppress(Exception):
         done, total = run.spark.task_progress()
         if total:
-            return f"{run.current_stage}: {done} of {total} tasks, {run.ledger.rows_read():,} rows read"
+            return f"{run.current_stage}: {done} of {total} tasks done" + (
+                f", {rows:,} rows read" if (rows := run.ledger.rows_read()) else ""
+            )
     return run.current_stage

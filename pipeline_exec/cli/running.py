@@ -68,10 +68,10 @@ def run(
             report, {"run_id": None, "status": "FAILED", "stages": {}, "faults": [*map(attrs.asdict, faults)]}
         )
         raise
+    _write_report(report, outcome.to_json())
     show_report(outcome, rejects=0 if outcome.succeeded else 3)
     if with_traceback and job.record.traceback:
         complain(job.record.traceback)
-    _write_report(report, outcome.to_json())
     # Being stopped is how a realtime pipeline ends.
     if not (outcome.succeeded or (plan.spec.batch_interval and outcome.status is Status.KILLED)):
         raise SystemExit(1)

@@ -6,7 +6,7 @@ import os
 from typing import TYPE_CHECKING
 
 from pipeline_exec.cli.terminal import complain, say, shortened, show, styled, table
-from pipeline_exec.store.report import RunReport, StageReport, Status
+from pipeline_exec.store.report import DIED, RunReport, StageReport, Status
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -37,7 +37,10 @@ def _numbers(stage: StageReport) -> list[str]:
     counts = (stage.records_in, stage.records_out, stage.records_error)
     # Counts of a phase that did not complete are partial, and would mislead.
     shown = stage.handles_rows and stage.status is Status.COMPLETED
-    return [*(f"{count:,}" if shown else "" for count in counts), f"{stage.seconds:.1f}"]
+    return [
+        *(f"{count:,}" if shown else "" for count in counts),
+        "" if stage.status is Status.RUNNING else f"{stage.seconds:.1f}",
+    ]
 
 
 def show_rejects(name: str, stage: StageReport, most: int) -> None:
@@ -71,7 +74,7 @@ def show_report(report: RunReport, rejects: int) -> None:
         complain(from_here(str(report.failure)))
         if published:
             say(f"Published before that, and kept: {published}")
-        elif not report.unfinished_commit and report.failure.message != "the process died":
+        elif not report.unfinished_commit and report.failure.message != DIED:
             say("Nothing was published.")
     batches = f" and {report.batches:,} batch{'es' * (report.batches != 1)}" if report.batches else ""
     say(

@@ -5,6 +5,7 @@ import importlib
 import sys
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from types import ModuleType
 
@@ -88,16 +89,28 @@ def _with_siblings(root: Path, wanted: list[Path]) -> dict[str, dict[str, bytes]
         paths = _files_under(top)
         _check_size(size := size + sum(path.stat().st_size for path in paths), top)
         files[name] = {str(path.relative_to(root)): path.read_bytes() for path in paths}
+        if top.is_file():
+            files[name] |= _data_named_in(files[name][top.name], root)
         pending += [top for file, text in files[name].items() if file.endswith(".py") for top in _imports(text)]
     return files
 
 
+def _nodes(source: bytes) -> Iterator[ast.AST]:
+    # Importing it reports a syntax error, with the line.
+    with suppress(SyntaxError, ValueError):
+        yield from ast.walk(ast.parse(source))
+
+
+def _data_named_in(source: bytes, folder: Path) -> dict[str, bytes]:
+    """A lone module has no package to hold its data, so it takes the files beside it that it names."""
+    texts = {node.value for node in _nodes(source) if isinstance(node, ast.Constant)} if b"__file__" in source else ()
+    named = [path for path in folder.iterdir() if path.name in texts and path.is_file() and path.suffix != ".py"]
+    _check_size(sum(path.stat().st_size for path in named), folder)
+    return {path.name: path.read_bytes() for path in named}
+
+
 def _imports(source: bytes) -> Iterator[str]:
-    try:
-        tree = ast.parse(source)
-    except (SyntaxError, ValueError):
-        return  # Importing it reports that, with the line.
-    for node in ast.walk(tree):
+    for node in _nodes(source):
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
@@ -129,7 +142,7 @@ def _module_names(files: dict[str, dict[str, bytes]]) -> Iterator[str]:
     for group in files.values():
         for file in group:
             parts = PurePosixPath(file).with_suffix("").parts
-            if file.endswith(".py") and (len(group) == 1 or all(map(_may_hold_plugins, parts[1:]))):
+            if file.endswith(".py") and all(map(_may_hold_plugins, parts[1:])):
                 yield ".".join(parts).removesuffix(".__init__")
 
 

@@ -61,6 +61,8 @@ class Expansion:
         self._arguments, self._start, self._zone, self._secrets = arguments, start, zone, secrets
         self._expanded: dict[str, str | None] = {}
         self.missing: list[Missing] = []
+        self.left_gap_in_path = False
+        """Whether a macro with an empty value stood alone between slashes, or between one and an end."""
 
     def expand(self, value: Any) -> Any:
         if isinstance(value, Mapping):
@@ -88,10 +90,12 @@ class Expansion:
                 open_macros[-1].append(value)
                 if (length := length + len(value or "")) > MAX_LENGTH:
                     raise HeadraceError(f"macros expand past the limit of {MAX_LENGTH // 2**20} MiB", "Use a file.")
-            else:
+            elif token:
                 open_macros[-1].append(token)
         if len(open_macros) > 1:
             raise HeadraceError('a macro that starts with "${" is never closed', 'Add its "}".')
+        marked = "".join(part or "\0" if part is not None else "?" for part in open_macros[0])
+        self.left_gap_in_path |= bool(re.search(r"/\0+(/|$)|^\0+/", marked))
         return _joined(open_macros[0])
 
     def _evaluate(self, body: str, depth: int) -> str | None:

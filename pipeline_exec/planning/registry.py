@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 from collections.abc import Iterable, Iterator
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -18,6 +19,17 @@ from pipeline_exec.planning.code import load_code
 PluginSource = str | os.PathLike[str] | type[Plugin] | ModuleType
 
 _GIVEN, _INSTALLED, _OURS = range(3)
+# For CDAP's commonest plugins that Headrace lacks, spelling would suggest something unrelated.
+_STAND_INS = {
+    "Wrangler": "Projection, Derive, Filter and Clean",
+    "JavaScript|Script|ScriptFilter|Validator": "PythonEvaluator",
+    "GCS|GCSFile|S3|S3Avro|S3Parquet|HDFS": "File, with a URL as its path",
+    "GCSDelete|GCSMove": "FileDelete and FileMove",
+    "Mysql|Postgres|CloudSQL.*|SqlServer|Oracle|BigQueryTable": "Database",
+    "Pivot": "RowDenormalizer",
+    "ValueMapper": "ValueMap, or Joiner",
+    "ScalaSpark.*|PySparkProgram": "a SparkCompute or SparkSink of your own",
+}
 
 
 @attrs.frozen
@@ -96,7 +108,11 @@ class Registry:
             return HeadraceError(f'there is no plugin {name}, and no type "{type_}"', suggest(type_, ROLES, "types"))
         kin = {entry.cls.name for entry in self.runnable() if signature_of(entry.cls).role == ROLES[type_]}
         hints = [f"The {name} that exists is a {signature_of(named[0].cls).types[0]}."] if named else []
-        hints += [f'Did you mean "{guess}"?'] if (guess := nearest(name, kin)) else []
+        stand_in = next((ours for theirs, ours in _STAND_INS.items() if re.fullmatch(theirs, name)), None)
+        if stand_in:
+            hints.append(f"The nearest here: {stand_in}.")
+        elif guess := nearest(name, kin):
+            hints.append(f'Did you mean "{guess}"?')
         hints += ["Pass your own with --plugins; `headrace plugins` lists the rest.", *self.broken_packages]
         return HeadraceError(f'there is no {type_} plugin "{name}"', " ".join(hints))
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import attrs
 
-from pipeline_api.errors import Fault, HeadraceError, brief
+from pipeline_api.errors import Fault, HeadraceError, brief, nearest
 from pipeline_api.hosting.config import HiddenByMacro, load_config, properties_of, secrets_in
 from pipeline_api.hosting.signature import Signature, signature_of
 from pipeline_api.hosting.tracebacks import one_line
@@ -111,7 +111,7 @@ def build_stage(spec: StageSpec, cls: type[Plugin], expansion: Callable[[], Expa
     _apply_settings(stage, settings_class, ours if spec.phase is None else ours | {"phase": spec.phase}, hidden)
 
     config, faults = load_config(config_class, given, hidden)
-    stage.faults += [attrs.evolve(fault, stage=spec.name) for fault in faults]
+    stage.faults += [_with_better_remedy(fault, spec, config_class, settings_class) for fault in faults]
     if config is not None:
         for secret in secrets_in(config):
             secrets.add(secret)
@@ -126,6 +126,16 @@ def build_stage(spec: StageSpec, cls: type[Plugin], expansion: Callable[[], Expa
                 Fault(f"creating {cls.name} raised {one_line(error)}", "Correct the plugin.", spec.name)
             )
     return stage
+
+
+def _with_better_remedy(fault: Fault, spec: StageSpec, config_class: type, settings_class: type) -> Fault:
+    remedy = fault.remedy
+    if fault.message == "unknown property" and not remedy.endswith("?"):
+        if meant := nearest(fault.property or "", [known.name for known in properties_of(settings_class)]):
+            remedy = f'Did you mean "{meant}"?'
+        elif config_class is _NoConfig:
+            remedy = f"{spec.plugin} has no properties; a nested Config class would declare them."
+    return attrs.evolve(fault, stage=spec.name, remedy=remedy)
 
 
 def _spellings(config_class: type) -> set[str]:
@@ -153,6 +163,12 @@ def _expand(stage: Stage, given: dict[str, Any], verbatim: set[str], expansion: 
         except HeadraceError as error:
             stage.faults.append(Fault(error.message, error.remedy, stage.name, key))
             hidden.add(key)
+        if macros.left_gap_in_path and key.lower().endswith("path"):
+            fault = (
+                "a macro is empty, so the path would name the folder above",
+                'Give it a value, or "." if you mean that.',
+            )
+            stage.faults.append(Fault(*fault, stage.name, key))
         if macros.missing:
             stage.missing[key] = macros.missing
     return hidden | stage.missing.keys()

@@ -1,7 +1,7 @@
 """Configuring a stage against the stages around it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -65,9 +65,7 @@ class Wiring:
 
     def _tell_wishes(self, configurer: PipelineConfigurer) -> None:
         """Tell a source which fields the record types after it take."""
-        consumers = self._graph.consumers(configurer.stage_name, None)
-        classes = [self._classes.get(name) for name in consumers]
-        schemas = [Shape.of(signature_of(cls).takes).as_input().schema if cls else None for cls in classes]
+        schemas = list(self._schemas_taken_after(configurer.stage_name))
         fields: dict[str, Field | None] = {}
         for field in (field for schema in schemas if schema for field in schema):
             fields[field.name] = _both(fields[field.name], field) if field.name in fields else field
@@ -75,6 +73,17 @@ class Wiring:
         configurer.wanted_schema = Shape.rows(Schema(wanted)).schema if wanted else None
         # A field that two stages want with different types stays as the file has it, and an edge check names it.
         configurer.wants_all_fields = not (schemas and all(schemas)) or len(wanted) < len(fields)
+
+    def _schemas_taken_after(self, source: str) -> Iterator[Schema | None]:
+        """None stands for a stage that takes every field. A `[T, T]` stage passes the wishes of its own takers on."""
+        seen, pending = set(), self._graph.consumers(source, None)[::-1]
+        while pending:
+            if (name := pending.pop()) not in seen:
+                seen.add(name)
+                signature = signature_of(self._classes[name]) if name in self._classes else None
+                yield Shape.of(signature.takes).as_input().schema if signature else None
+                if signature and isinstance(signature.takes, TypeVar) and signature.takes is signature.gives:
+                    pending += self._graph.consumers(name, None)[::-1]
 
 
 def _both(first: Field | None, second: Field) -> Field | None:

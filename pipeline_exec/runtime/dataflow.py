@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
-from py4j.protocol import Py4JError
 from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 
+from pipeline_api.codec.objects import rebuilds_alike
 from pipeline_api.errors import PluginError
 from pipeline_api.hosting.edges import Inlet, Port, Tagged, conformed
 from pipeline_api.hosting.frames import error_records, to_batches, to_frame
@@ -23,6 +23,7 @@ from pipeline_api.schema.model import Schema
 from pipeline_exec.planning.graph import Output
 from pipeline_exec.planning.plan import Plan
 from pipeline_exec.planning.stage import Stage
+from pipeline_exec.runtime.engine import SPARK_IS_GONE
 from pipeline_exec.runtime.flows import ChunkFlow, Flow, FrameFlow, always_fits, flattened, hold, on_port, picked
 from pipeline_exec.runtime.ledger import Ledger
 from pipeline_exec.runtime.meters import TaskMeter
@@ -38,7 +39,7 @@ class Dataflow:
 
     def __init__(self, plan: Plan, session: SparkSession, ledger: Ledger) -> None:
         self._graph, self._session, self._ledger = plan.graph, session, ledger
-        self._time_zone = plan.spec.time_zone
+        self._classes, self._time_zone = plan.classes, plan.spec.time_zone
         self._flows: dict[Output, Flow] = {}
         self._rejecting: defaultdict[str, list[TaskMeter]] = defaultdict(list)
         self._held: list[RDD[Any]] = []
@@ -54,9 +55,9 @@ class Dataflow:
         return {key: self._flow(output) for key, output in self._graph.inputs[stage.name].items()}
 
     def fused_with(self, name: str) -> list[str]:
-        """The DataFrame stages whose work is done only by this stage's query."""
+        """The stages whose work is done only when this one pulls its rows."""
         flows = ((output.stage, self._flows.get(output)) for output in self._graph.inputs[name].values())
-        givers = [giver for giver, flow in flows if isinstance(flow, FrameFlow) and not flow.held]
+        givers = [giver for giver, flow in flows if flow and not flow.held]
         return [stage for giver in givers for stage in (*self.fused_with(giver), giver)]
 
     def _flow(self, output: Output) -> Flow:
@@ -76,7 +77,7 @@ class Dataflow:
         return hold(rdd)
 
     def release(self) -> None:
-        with suppress(Py4JError, OSError):
+        with suppress(*SPARK_IS_GONE):
             for rdd in self._held:
                 rdd.unpersist()
 
@@ -140,12 +141,12 @@ class Dataflow:
         return len(consumers) > 1 or crosses or (bool(consumers) and self._depth(stage) >= MAX_FUSED_STAGES)
 
     def batch_ports(self, stage: Stage, shapes: Mapping[Port, Shape]) -> frozenset[Port]:
-        """The ports whose rows are bound for Arrow in any case."""
+        """The ports whose rows are bound for Arrow in any case, or are held faster as Arrow and come back the same."""
         return frozenset(
             port
-            for port in shapes
-            if self.must_hold(stage)
-            or all(issubclass(self._phase[name].cls, FramePlugin) for name in self._consumers(stage, [port]))
+            for port, shape in shapes.items()
+            if (self.must_hold(stage) and shape.schema and rebuilds_alike(shape.schema.as_type()))
+            or all(issubclass(self._classes[name], FramePlugin) for name in self._consumers(stage, [port]))
         )
 
     def give_chunks(

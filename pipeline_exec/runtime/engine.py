@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import IO
 
+from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
 from pyspark.java_gateway import launch_gateway
@@ -13,8 +14,12 @@ from pyspark.sql import SparkSession
 
 from pipeline_api.errors import HeadraceError
 from pipeline_api.hosting.spark import JVM_IN_UTC, LOCAL_SETTINGS, QUIET_SETTINGS, prepare_process
+from pipeline_exec.runtime.signals import Interrupts
 
 Listener = Callable[[str], None]
+
+# What a call raises once the JVM has died, or a plugin has stopped the context.
+SPARK_IS_GONE = (Py4JError, OSError, AttributeError)
 
 # Only spark-submit acts on these. The others stay off its command line, where any user could read a password.
 _LAUNCH_SETTINGS = ("spark.driver.", "spark.master", "spark.jars", "spark.files", "spark.archives", "spark.submit.")
@@ -39,6 +44,7 @@ class Engine:
         self._chosen: dict[str, str] = {}
         self._process: subprocess.Popen[bytes] | None = None
         self._last_lines: list[str] = []
+        self._folder = ""
 
     def running(self) -> SparkSession | None:
         context = SparkContext._active_spark_context
@@ -52,14 +58,22 @@ class Engine:
     def can_restart(self) -> bool:
         return self._process is not None and len(self.listeners) == 1
 
-    def start(self, defaults: Mapping[str, str], chosen: Mapping[str, str]) -> SparkSession:
+    @property
+    def has_moved(self) -> bool:
+        """Whether relative paths now mean something else here than in the JVM and its workers."""
+        return self._folder != os.getcwd()
+
+    def start(self, defaults: Mapping[str, str], chosen: Mapping[str, str], interrupts: Interrupts) -> SparkSession:
         """Start Spark, in place of the one that this engine started before."""
         self.stop()
         prepare_process()
         settings = {**defaults, **chosen}
         try:
             if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
-                self._launch([pair for pair in settings.items() if pair[0].startswith(_LAUNCH_SETTINGS)])
+                # A JVM that is abandoned before it has connected never exits.
+                with interrupts.shielded():
+                    self._launch([pair for pair in settings.items() if pair[0].startswith(_LAUNCH_SETTINGS)])
+                interrupts.check()
             session = SparkSession.builder.config(map=dict(settings)).getOrCreate()
         except PySparkException as error:
             self.stop()
@@ -88,7 +102,7 @@ class Engine:
             relay.join(2)
             raise
         os.close(writer)
-        self._process = gateway.proc
+        self._process, self._folder = gateway.proc, os.getcwd()
         SparkContext._ensure_initialized(gateway=gateway)
 
     def _relay(self, output: IO[str]) -> None:

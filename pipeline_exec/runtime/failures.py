@@ -23,18 +23,20 @@ _FRAME = re.compile(r'^  File "(.+)", line (\d+), in (.+)\n(?:    (?! )(.*)\n)?'
 _TRACEBACK = re.compile(r"^.*Traceback \(most recent call last\):\n((?: .*\n)+)((?:(?!\tat ).+\n?)+)", re.MULTILINE)
 _JAVA_CAUSE = re.compile(r"^(?:: |Caused by: )([\w.$]+)(?:: (.*))?$", re.MULTILINE)
 _RAISED_BY_QUERY = re.compile(r"\[USER_RAISED_EXCEPTION\] (.*?) SQLSTATE", re.DOTALL)
+_WORKER_DIED = "Python worker exited unexpectedly"
 _KNOWN_TROUBLE = {
     "No space left on device|Disk quota exceeded": ("the disk is full", "Free some space, and run again."),
     "OutOfMemoryError": ("Spark ran out of memory", "Raise it, as with --conf spark.driver.memory=8g."),
-    "Python worker exited unexpectedly": ("a Python worker died", "It may have run out of memory; see Spark's log."),
+    _WORKER_DIED: ("a worker died", "It may have run out of memory; see `headrace logs --spark`."),
+    "unhashable type": ("a record cannot be a key", "Make its class frozen, or key by its fields."),
 }
 
 
 class StageFailure(Exception):
     """A failure with its stage. Its text is one line of JSON, which survives the way back through the JVM."""
 
-    from_query = False
-    """Whether the JVM raised it, for a query that may hold the expressions of several stages."""
+    unsure = False
+    """Whether it came from a job that may hold the work of several stages, with no sign of whose it was."""
 
     def __init__(self, failure: Failure, rejects: Sequence[Reject] = (), rejected: int = 0) -> None:
         super().__init__(failure, rejects, rejected)
@@ -76,7 +78,7 @@ def explain(error: BaseException, stage: str | None, suspects: Mapping[str, type
 
 
 def _failure(message: str, stage: str | None, frames: Sequence[Frame]) -> StageFailure:
-    remedy = "Correct the plugin, or have it reject such rows." if frames else "`headrace logs` has the traceback."
+    remedy = "Correct the plugin, or what it is given." if frames else "`headrace logs` has the traceback."
     for pattern, (plainly, its_remedy) in _KNOWN_TROUBLE.items():
         if re.search(pattern, message):
             message, remedy = f"{plainly} ({message})", its_remedy
@@ -91,17 +93,21 @@ def _explain_spark(text: str, frames: list[Frame], stage: str | None, suspects: 
     tracebacks = list(_TRACEBACK.finditer(text.split("\tat ")[0])) or list(_TRACEBACK.finditer(text))
     if not tracebacks:
         causes = _JAVA_CAUSE.findall(text)
+        if _WORKER_DIED in text:
+            causes = [("", _WORKER_DIED)]
         kind, message = causes[-1] if causes else ("", text.split("\n\n")[0].split(";\n")[0].strip())
         explained = _failure(message if message.startswith("[") or not kind else f"{kind}: {message}", stage, frames)
-        explained.from_query = True
+        explained.unsure = True
         return explained
     stack, last_lines = tracebacks[-1].groups()
     remote = own_frames(Frame(file, int(line), name, code) for file, line, name, code in _FRAME.findall(stack))
-    stage = _owner(remote, suspects) or stage
+    owner = _owner(remote, suspects)
     kind, _, message = last_lines.strip().partition(": ")
     if kind.startswith("pipeline_api."):
-        return StageFailure(Failure(message, stage=stage))
-    return _failure(last_lines.strip(), stage, remote)
+        return StageFailure(Failure(message, stage=owner or stage))
+    explained = _failure(last_lines.strip(), owner or stage, remote)
+    explained.unsure = owner is None
+    return explained
 
 
 def _owner(frames: Sequence[Frame], suspects: Mapping[str, type]) -> str | None:

@@ -116,10 +116,10 @@ class Phase:
         try:
             yield
         except StageFailure as error:
-            if error.from_query and (fused := self.run.dataflow().fused_with(name)):
+            if error.unsure and (fused := self.run.dataflow().fused_with(name)):
                 names = ", ".join(f'"{stage}"' for stage in fused)
-                remedy = f"Its query also does the work of {names}, so the cause may lie there."
-                error.failure = attrs.evolve(error.failure, remedy=remedy)
+                doubt = f"This stage's job also does the work of {names}, so the cause may lie there."
+                error.failure = attrs.evolve(error.failure, remedy=f"{doubt} {error.failure.remedy}")
             raise
 
     def _reconfigure(self, stage: Stage) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime as dt
 import time
 import traceback
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -17,8 +18,8 @@ from pipeline_exec.runtime.failures import StageFailure, explain
 from pipeline_exec.store.report import Failure, Reject, RunReport, StageReport, Status
 from pipeline_exec.store.runs import LogLine, Runs, new_run_id
 
-# A realtime run could add some with every batch. The log keeps them all.
-MAX_WARNINGS = 200
+# Of each stage, in the report. A plugin may log one for every row, and a realtime run some with every batch.
+MAX_WARNINGS = 10
 
 
 class RunRecord:
@@ -38,6 +39,7 @@ class RunRecord:
             },
         )
         self.logical_start_time = plan.logical_start_time
+        self._warned: Counter[str | None] = Counter()
         self.channel = Channel(self._write_log)
         self.logger = StageLogger(None, self.channel)
         self.traceback = ""
@@ -65,9 +67,7 @@ class RunRecord:
             report.seconds = round(report.seconds + time.monotonic() - began, 3)
 
     def warn(self, message: str, stage: str | None = None) -> None:
-        if len(self.report.warnings) < MAX_WARNINGS:
-            self.report.warnings.append(self._mask(message))
-        StageLogger(stage, self.channel).warning("%s", message)
+        StageLogger(stage, self.channel).warning("%s", message.removeprefix(f"{stage}: "))
 
     def warn_of(self, error: BaseException, stage: str, what: str) -> None:
         """Note an error that does not change the run's outcome."""
@@ -138,7 +138,13 @@ class RunRecord:
             ]
 
     def _write_log(self, line: LogLine) -> None:
-        self._runs.append_log(self.report.run_id, attrs.evolve(line, message=self._mask(line.message)))
+        message = self._mask(line.message)
+        self._runs.append_log(self.report.run_id, attrs.evolve(line, message=message))
+        if line.level == "WARNING":
+            self._warned[line.stage] += 1
+            if self._warned[line.stage] <= MAX_WARNINGS + 1:
+                shown = message if self._warned[line.stage] <= MAX_WARNINGS else "`headrace logs` has more warnings."
+                self.report.warnings.append(f"{line.stage}: {shown}" if line.stage else shown)
 
     def write_spark_log(self, line: str) -> None:
         with suppress(OSError), self._runs.spark_log(self.report.run_id).open("a", encoding="utf-8") as file:

@@ -40,7 +40,7 @@ class Run:
         self.ledger = Ledger(plan.graph, self.record.channel)
         overrides = {key: setting_text(value) for key, value in (conf or {}).items()}
         run_id = self.record.report.run_id
-        self.spark = SparkRun(plan, run_id, overrides, self.record.write_spark_log, self.interrupts.install)
+        self.spark = SparkRun(plan, run_id, overrides, self.record.write_spark_log, self.interrupts)
         self._dataflow: Dataflow | None = None
         self._phase_numbers = itertools.count(1)
 

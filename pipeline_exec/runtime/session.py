@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
-from py4j.protocol import Py4JError
+from pyspark import serializers
 from pyspark.sql import SparkSession
 
 from pipeline_api.errors import PluginError
 from pipeline_api.hosting.spark import SESSION_SETTINGS
 from pipeline_exec.planning.plan import Plan
-from pipeline_exec.runtime.engine import ENGINE, Listener, default_settings
+from pipeline_exec.runtime.engine import ENGINE, SPARK_IS_GONE, Listener, default_settings
 from pipeline_exec.runtime.shipping import ship
+from pipeline_exec.runtime.signals import Interrupts
 
 _CANCEL_SECONDS = 30
 # PySpark logs each of these errors, as JSON, besides raising it.
@@ -23,10 +24,10 @@ _ECHOING_LOGGERS = ("DataFrameQueryContextLogger", "SQLQueryContextLogger")
 
 class SparkRun:
     def __init__(
-        self, plan: Plan, run_id: str, overrides: Mapping[str, str], listener: Listener, started: Callable[[], None]
+        self, plan: Plan, run_id: str, overrides: Mapping[str, str], listener: Listener, interrupts: Interrupts
     ) -> None:
         self._plan, self._run_id, self._overrides = plan, run_id, overrides
-        self._listener, self._started = listener, started
+        self._listener, self._interrupts = listener, interrupts
         self._choices = {key: (value, "the pipeline") for key, value in plan.spark_settings.items()}
         self.session: SparkSession | None = None
 
@@ -50,11 +51,13 @@ class SparkRun:
                 session = self._new_session(
                     {key: value for key, (value, _) in self._choices.items()} | {**self._overrides}
                 )
-                self._started()
+                self._interrupts.install()
                 ship(session.sparkContext, self._plan.registry)
             session.sparkContext.setJobGroup(self._run_id, self._plan.spec.name, interruptOnCancel=True)
             for name in _ECHOING_LOGGERS:
                 logging.getLogger(name).disabled = True
+            # It prints the traceback of a closure that cannot be pickled, which the failure explains better.
+            serializers.print_exec = lambda stream: None  # type: ignore[attr-defined]
             self.session = session
         return self.session
 
@@ -63,7 +66,7 @@ class SparkRun:
         shared = ENGINE.running()
         if shared is None or (ENGINE.can_restart and _needs_restart(shared, chosen)):
             defaults = default_settings(chosen.get("spark.master")) | {**self._plan.spec.resources}
-            shared = ENGINE.start(defaults | exact | {"spark.app.name": self._plan.spec.name}, chosen)
+            shared = ENGINE.start(defaults | exact | {"spark.app.name": self._plan.spec.name}, chosen, self._interrupts)
         session = shared.newSession()
         for key in ENGINE.leftovers(chosen):
             if session.conf.isModifiable(key):
@@ -85,7 +88,7 @@ class SparkRun:
             return
         context = self.session.sparkContext
         deadline = time.monotonic() + _CANCEL_SECONDS
-        with suppress(Py4JError, OSError):
+        with suppress(*SPARK_IS_GONE):
             context.cancelJobGroup(self._run_id)
             tracker = context.statusTracker()
             while time.monotonic() < deadline:
@@ -102,7 +105,7 @@ class SparkRun:
                 ENGINE.listeners.remove(self._listener)
         session, self.session = self.session, None
         if session:
-            with suppress(Py4JError, OSError):
+            with suppress(*SPARK_IS_GONE):
                 session.sparkContext.setLocalProperty("spark.jobGroup.id", None)  # type: ignore[arg-type]
 
 
@@ -113,7 +116,7 @@ def _is_fixed(session: SparkSession, key: str) -> bool:
 def _needs_restart(session: SparkSession, chosen: Mapping[str, str]) -> bool:
     started_with = session.sparkContext.getConf()
     differing = [key for key, value in chosen.items() if started_with.get(key) != value]
-    return any(_is_fixed(session, key) for key in differing + ENGINE.leftovers(chosen))
+    return ENGINE.has_moved or any(_is_fixed(session, key) for key in differing + ENGINE.leftovers(chosen))
 
 
 def _apply(session: SparkSession, settings: Mapping[str, str]) -> None:

@@ -38,9 +38,9 @@ def ship(context: SparkContext, registry: Registry) -> None:
         for files in registry.files.values():
             for path, content in files.items():
                 writer.writestr(path, content)
-    context.addPyFile(str(archive))
-    # This process has the originals, and a later run must not import a stale copy.
-    sys.path[:] = [path for path in sys.path if not path.endswith(archive.name)]
+    # Unpacked on each executor, unlike with `addPyFile`, so that code can open the files beside its `__file__`.
+    context.addArchive(str(archive))
+    context._python_includes.append(archive.name)  # type: ignore[union-attr]
     if any(shipped.get(name, files) != files for name, files in registry.files.items()):
         # Spark pools its Python workers by environment, and the old ones have imported the old code.
         context.environment["HEADRACE_CODE"] = archive.name

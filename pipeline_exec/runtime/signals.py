@@ -1,11 +1,12 @@
-"""SIGINT and SIGTERM as an exception that waits while stopping would do harm."""
+"""SIGINT, SIGTERM and SIGHUP as an exception that waits while stopping would do harm."""
 
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# Under `nohup` a hang-up is meant to be ignored.
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN))
 
 
 class Interrupted(KeyboardInterrupt):

@@ -10,6 +10,8 @@ import attrs
 
 from pipeline_api.errors import sentences
 
+DIED = "the process died"
+
 
 class Status(enum.StrEnum):
     PENDING = "PENDING"

@@ -118,6 +118,8 @@ def test_other_python_objects_must_match_by_type():
 def test_a_source_takes_its_schema_from_the_record_type_that_it_feeds():
     source = stage("f", "batchsource/File", path="missing.csv", format="csv")
     plan = plan_pipeline(pipeline([source, stage("k", Keep), stage("o", Collect)]), PLUGINS)
+    through = plan_pipeline(pipeline([source, stage("t", Anything), stage("k", Keep), stage("o", Collect)]), PLUGINS)
+    assert str(through.wiring.interfaces["f"].configurer.wanted_schema) == "n long not null"
     assert str(plan.wiring.interfaces["f"].gives[None].schema) == "n long not null"
 
 
@@ -126,9 +128,11 @@ def test_a_source_takes_its_schema_from_the_record_type_that_it_feeds():
     [
         (stage("k", "sparkcompute/Kep"), 'there is no sparkcompute plugin "Kep". Did you mean "Keep"?'),
         (stage("k", "transform/Keep"), 'the plugin Keep is not of type "transform". Set its type to "sparkcompute".'),
+        (stage("k", "transform/JavaScript"), 'no transform plugin "JavaScript". The nearest here: PythonEvaluator.'),
         (stage("k", Unfinished), "the plugin Unfinished lacks transform"),
         (stage("k", Keep, rejectBelo=1), 'k.rejectBelo: unknown property. Did you mean "rejectBelow"?'),
         (stage("k", Keep, reject_below="few"), 'k.reject_below: "few" is not a whole number'),
+        (stage("k", Keep, errorlimit=1), 'Did you mean "errorLimit"?'),
         (stage("k", Keep, errorLimit="200%"), "k.errorLimit: '200%' is not a count"),
         (stage("k", Keep, rejectBelow="${a"), "k.rejectBelow: a macro that starts with"),
         (stage("k", Keep, phase="${p}"), "k.phase: the phase must be known before the run"),
@@ -189,3 +193,14 @@ def test_any_acyclic_graph_is_scheduled_in_the_order_of_its_edges(data):
     order = [name for step in plan_pipeline(document, PLUGINS).schedule.steps for name in step]
     assert sorted(order) == sorted([*names, "s", "o"])
     assert all(order.index(a) < order.index(b) for a, b in edges)
+
+
+@pytest.mark.parametrize(
+    ("path", "valid"), [("out/${a}", False), ("${a}/out", False), ("out/${a}${a}/x", False), ("out/x${a}", True)]
+)
+def test_an_empty_macro_may_not_widen_a_path(path, valid):
+    document = pipeline([stage("s", Numbers), stage("o", "batchsink/File", path=path, format="csv", mode="overwrite")])
+    if valid:
+        assert plan_pipeline(document, PLUGINS, {"a": ""}).stages["o"].plugin.config.path == "out/x"
+    else:
+        assert "would name the folder above" in faults_of(document, arguments={"a": ""})[0]

@@ -43,12 +43,13 @@ PACKAGE = {"pack/__init__.py": "", "pack/words.py": "HI = 'hello'", "pack/deep/_
 
 
 def test_a_file_is_shipped_with_the_siblings_that_it_imports(tmp_path):
-    later = "def later():\n    import lazy_sibling\n"
+    later = "def later():\n    import lazy_sibling\n    return __file__, 'table.txt'\n"
     write(tmp_path, {"greet.py": plugin("HI", "from sibling import HI"), "sibling.py": f"HI = 'hello'\n{later}"})
-    write(tmp_path, {"lazy_sibling.py": "", "unrelated.py": "raise SystemExit"})
+    write(tmp_path, {"lazy_sibling.py": "", "table.txt": "", "other.txt": "", "unrelated.py": "raise SystemExit"})
     found = Registry([tmp_path / "greet.py"])
     assert found.find("action", "Greet").greeting == "hello"
     assert found.files.keys() == {"greet", "sibling", "lazy_sibling"}
+    assert found.files["sibling"].keys() == {"sibling.py", "table.txt"}
 
 
 @pytest.mark.parametrize("given", ["pack", ".", "pack/deep/greet.py"])

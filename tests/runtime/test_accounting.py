@@ -42,6 +42,27 @@ def test_a_fork_is_evaluated_and_counted_once(tmp_path):
     assert (tmp_path / "reads").read_text().count("read") == 2
 
 
+@attrs.define
+class Cents:
+    n: int = attrs.field(converter=lambda n: n * 100)
+
+
+class InCents(SparkCompute[Cents, Cents]):
+    def transform(self, context, amounts):
+        return amounts
+
+
+def test_a_fork_does_not_convert_a_record_again():
+    stages = [
+        stage("numbers", Numbers, count=2),
+        stage("cents", InCents),
+        stage("a", Collect),
+        stage("b", CollectFrame),
+    ]
+    completed(pipeline(stages, "numbers > cents > a", "cents > b"), InCents)
+    assert numbers_in("a") == numbers_in("b") == [0, 100]
+
+
 def test_a_straight_pipeline_reads_its_source_once_across_both_kinds_of_edge(tmp_path):
     stages = [
         stage("numbers", Numbers, count=100, reads=str(tmp_path / "reads")),

@@ -119,7 +119,12 @@ def test_a_stopped_run_leaves_the_old_outputs_and_a_rerun_appends_once(spark, ho
 
 PACKAGE = {
     "shouting/__init__.py": "",
-    "shouting/voice.py": "def shout(text):\n    return text.upper()",
+    "shouting/case.txt": "upper",
+    "shouting/voice.py": """
+import pathlib
+def shout(text):
+    return getattr(text, pathlib.Path(__file__).with_name("case.txt").read_text())()
+""",
     "shouting/plugins.py": """
 from pipeline_api import DynamicRecord, Transform
 

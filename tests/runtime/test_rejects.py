@@ -1,4 +1,6 @@
 import json
+import os
+import threading
 
 import attrs
 import pytest
@@ -126,9 +128,11 @@ class Faulty(SparkCompute[Number, Number]):
             case "open file":
                 self.handle = open(__file__)  # noqa: SIM115
             case "lock":
-                self.guard = __import__("threading").Lock()
+                self.guard = threading.Lock()
             case "session":
                 return numbers.map(lambda number: context.spark_session)
+            case "crash":
+                return numbers.map(lambda number: os._exit(1))
             case "list":
                 return []
             case "bad query":
@@ -165,4 +169,12 @@ def test_an_error_in_a_fused_query_names_every_stage_in_it():
     stages = [stage("numbers", Numbers), stage("where", Where, condition="1 / n > 0"), stage("out", CollectFrame)]
     failure = run(pipeline(stages)).failure
     assert failure.message.startswith("[DIVIDE_BY_ZERO]")
-    assert 'also does the work of "where"' in failure.remedy
+    assert 'also does the work of "numbers", "where"' in failure.remedy
+
+
+def test_a_worker_that_dies_is_named_with_the_stages_that_it_ran():
+    failure = run(
+        pipeline([stage("numbers", Numbers), stage("faulty", Faulty, how="crash"), stage("out", Collect)]), Faulty
+    ).failure
+    assert failure.message.startswith("a worker died")
+    assert '"numbers", "faulty"' in failure.remedy

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 from zoneinfo import ZoneInfo
 
 import attrs
@@ -20,6 +20,7 @@ from pipeline_api import (
     Schema,
     SparkExecutionPluginContext,
 )
+from pipeline_exec.builtin.files.appending import check_like_older_files
 from pipeline_exec.builtin.files.properties import DELIMITED_FORMATS, SPARK_FORMATS, check_flat
 from pipeline_exec.builtin.files.sink_config import SinkConfig
 from pipeline_exec.builtin.files.wording import listed
@@ -88,7 +89,7 @@ class FileSink(DataFrameSink):
         if self.config.format in SPARK_FORMATS:
             self._write_with_spark(context, schema, frame)
         else:
-            self._write(context, schema, lambda parts: _write_frame(frame, parts))
+            self._write(context, schema, lambda parts: write_frame(frame, parts))
 
     def run_batches(self, context: SparkExecutionPluginContext, batches: Batches) -> None:
         self._write(context, batches.schema, lambda parts: batches.rdd.mapPartitionsWithIndex(parts.write).collect())
@@ -106,6 +107,8 @@ class FileSink(DataFrameSink):
         self._check_schema(configurer, schema)
         for failure in configurer.failures:
             raise PluginError(failure.message, failure.remedy)
+        if self.config.mode in ("append", "overwrite_partitions"):
+            check_like_older_files(self._target(context), self.config, schema)
         staged = Location.parse(context.stage_output(self._target(context), mode=self.config.mode))
         return staged, staged.parent / f"{staged.name}.parts" if self.config.single_file else staged
 
@@ -160,7 +163,16 @@ def _check_avro(configurer: PipelineConfigurer, fields: Iterable[Field], prefix:
         _check_avro(configurer, field.type.children, f"{path}.")
 
 
-def _write_frame(frame: DataFrame, parts: Parts) -> list[str]:
+class TaskWriter(Protocol):
+    @property
+    def schema(self) -> Schema: ...
+
+    def write(self, task: int, batches: Iterable[pa.RecordBatch]) -> list[str]: ...
+
+
+def write_frame(frame: DataFrame, parts: TaskWriter) -> list[str]:
+    """Hand each task's batches to `parts`, and return the names that the successful attempts gave."""
+
     def write(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         import pyarrow as pa
         from pyspark import TaskContext

@@ -13,17 +13,21 @@ from pipeline_api import (
     DynamicRecord,
     Field,
     FieldType,
+    HeadraceError,
     Kind,
     PipelineConfigurer,
+    PluginError,
     Schema,
     SparkExecutionPluginContext,
     SparkSource,
 )
+from pipeline_exec.builtin.files.doubts import unmatched_fields, unread_folders
 from pipeline_exec.builtin.files.increments import new_files
 from pipeline_exec.builtin.files.listing import InputFile, list_files
 from pipeline_exec.builtin.files.properties import DELIMITED_FORMATS, SPARK_FORMATS, check_flat
 from pipeline_exec.builtin.files.source_config import SourceConfig
 from pipeline_exec.builtin.files.splits import plan_tasks
+from pipeline_exec.builtin.files.wording import folded
 
 if TYPE_CHECKING:
     from pipeline_exec.builtin.files.readers import Reader
@@ -54,6 +58,7 @@ class FileSource(SparkSource[DynamicRecord]):
 
     _known: tuple[Field, ...] = ()
     """The fields whose types are settled before any file is opened."""
+    _left_out: Sequence[str] = ()
     _takes_all = True
     """Whether the files' other columns are read too."""
 
@@ -70,6 +75,10 @@ class FileSource(SparkSource[DynamicRecord]):
         else:
             wanted = configurer.wanted_schema or ()
             fields = {field.name: attrs.evolve(field, type=field.type.plain()) for field in wanted}
+            if config.format in DELIMITED_FORMATS:
+                # No column can hold these, so the edge gives them their defaults.
+                self._left_out = [name for name, field in fields.items() if field.type.children and field.default]
+                fields = {name: field for name, field in fields.items() if name not in self._left_out}
             self._known = tuple((fields | {field.name: field for field in config.overridden}).values())
             self._takes_all = configurer.wants_all_fields or not wanted
         if config.path_field and all(field.name != config.path_field for field in self._known):
@@ -118,6 +127,8 @@ class FileSource(SparkSource[DynamicRecord]):
         )
         if not files:
             context.logger.warning("%s holds no file to read", config.path)
+        for doubt in () if config.recursive else unread_folders(config.path):
+            context.logger.warning("%s", doubt)
         due = new_files(context, files, config.changed_files) if config.new_files_only else files
         return self.read_files(context, due, known=files)
 
@@ -145,7 +156,26 @@ class FileSource(SparkSource[DynamicRecord]):
         from pipeline_exec.builtin.files.scan import Scan, discover_schema
 
         schema = discover_schema(fields_of, files, self._known, self.config) if self._takes_all else Schema(self._known)
+        if files and self.config.format not in _FIXED_COLUMNS:
+            self._check_columns(context, files[0], fields_of, schema)
         return Scan(self.config, schema, self._takes_all, context.time_zone, context.metrics.count)
+
+    def _check_columns(
+        self, context: SparkExecutionPluginContext, file: InputFile, fields_of: FieldsOf, schema: Schema
+    ) -> None:
+        """Look at one file for a column that would be passed over, though a field seems meant to take it."""
+        may_be_absent = self.config.format == "json" or any(field.default for field in schema)
+        if not (may_be_absent or self._left_out):
+            return
+        try:
+            columns = [field.name for field in fields_of(file, self._known) or ()]
+        except (HeadraceError, OSError, ValueError):
+            return  # Reading the file reports that, with its place.
+        for name in self._left_out:
+            if folded(name) in map(folded, columns):
+                raise PluginError(f"{file} has the column {name}, but cannot hold a nested value", "Take it as a str.")
+        for doubt in unmatched_fields(file, [*columns, *file.partition], schema):
+            context.logger.warning("%s", doubt)
 
     def _reader(self, time_zone: str) -> Reader:
         from pipeline_exec.builtin.files import delimited, json_reader, plain

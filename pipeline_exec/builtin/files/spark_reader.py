@@ -16,11 +16,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from pipeline_api import Field, PluginError, Rejected
+from pipeline_exec.builtin.columns import quoted
 from pipeline_exec.builtin.files.columnar import columns_for, fitted_rows, own_fields
 from pipeline_exec.builtin.files.listing import InputFile
 from pipeline_exec.builtin.files.properties import SPARK_FORMATS
 from pipeline_exec.builtin.files.scan import Scan, reading
-from pipeline_exec.builtin.files.wording import quoted_name
 
 
 @attrs.frozen
@@ -45,7 +45,7 @@ class SparkReader:
         frame = self._load(files)
         needed = {column for file in files for column in columns_for(file, frame.columns, scan.request(file)).values()}
         names = [name for name in frame.columns if name in needed]
-        chosen = frame.select(*map(quoted_name, names), frame.metadataColumn("_metadata").file_path)
+        chosen = frame.select(*map(quoted, names), frame.metadataColumn("_metadata").file_path)
         by_path = {file.location.absolute: file for file in files}
         all_names = frame.columns
 

@@ -7,12 +7,12 @@ import operator
 from pyspark.sql import Column, DataFrame, functions, types
 
 from pipeline_api import Location
+from pipeline_exec.builtin.columns import quoted
 from pipeline_exec.builtin.files import hive
 from pipeline_exec.builtin.files.listing import is_hidden
 from pipeline_exec.builtin.files.parts import keep_only, writing
 from pipeline_exec.builtin.files.properties import SPARK_FORMATS
 from pipeline_exec.builtin.files.sink_config import SinkConfig
-from pipeline_exec.builtin.files.wording import quoted_name
 
 _FIRST_GREGORIAN_DAY = (dt.date(1582, 10, 15) - dt.date(1970, 1, 1)).days
 
@@ -35,7 +35,7 @@ def write_with_spark(frame: DataFrame, config: SinkConfig, folder: Location) -> 
 
 def _guarded(frame: DataFrame, field: types.StructField, config: SinkConfig) -> Column:
     """Fail on the values that Spark would change without a word."""
-    column = frame[quoted_name(field.name)]
+    column = frame[quoted(field.name)]
     if field.name in config.partition_by:
         changes = column.isin("", hive.NULL) if field.dataType == types.StringType() else None
         what = "empty text, which a partition's name would turn into null"

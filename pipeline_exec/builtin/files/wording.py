@@ -14,11 +14,6 @@ def shown(text: str) -> str:
     return json.dumps(text if len(text) <= 60 else text[:57] + "...", ensure_ascii=False)
 
 
-def quoted_name(name: str) -> str:
-    """Spell a column's name for Spark, which would read a dot as nesting."""
-    return "`" + name.replace("`", "``") + "`"
-
-
 def listed(names: Iterable[str]) -> str:
     spelled = list(map(shown, names))
     return ", ".join(spelled[:12]) + (", ..." if len(spelled) > 12 else "")

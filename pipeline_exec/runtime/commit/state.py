@@ -15,7 +15,7 @@ from pipeline_exec.runtime.commit.publishers import Step, publish, remove
 from pipeline_exec.store.datasets import Datasets
 from pipeline_exec.store.home import draft_of, read_document, write_document
 from pipeline_exec.store.locks import is_locked, locked
-from pipeline_exec.store.report import Failure, Status
+from pipeline_exec.store.report import DIED, Failure
 from pipeline_exec.store.runs import Runs
 
 
@@ -97,9 +97,12 @@ def recover(home: Path) -> Recovery:
             recovery.stuck.update(dict.fromkeys(state.outputs if state.journal and file.load().journal else [], run_id))
             continue
         runs.lock_file(run_id).unlink(missing_ok=True)
-        if state != State():
-            done = "rolled back" if state.journal is None else f"completed: {', '.join(state.outputs)}"
-            recovery.notes.append(f"The unfinished commit of the run {run_id} was {done}.")
+        if state.journal is not None:
+            recovery.notes.append(
+                f"The unfinished commit of the run {run_id} was completed: {', '.join(state.outputs)}."
+            )
+        elif state != State():
+            recovery.notes.append(f"The run {run_id} ended before its commit, and what it had staged was removed.")
     return recovery
 
 
@@ -121,9 +124,9 @@ def _record_death(runs: Runs, run_id: str, state: State) -> None:
         if state.journal is not None:
             report.unfinished_commit = False
             report.published = list(dict.fromkeys(report.published + state.outputs))
-        if report.status is Status.KILLED:
+        if report.failure and report.failure.message == DIED:
             outcome = "rolled back its last phase" if state.journal is None else "completed its commit"
-            report.failure = Failure("the process died", f"A later run {outcome}.")
+            report.failure = Failure(DIED, f"A later run {outcome}.")
         runs.save(report)
 
 
