@@ -38,7 +38,7 @@ def faults(document):
 
 
 def test_the_example_in_the_docs_writes_what_it_shows(spark, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs/qdata.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/qdata.md").read_text().partition("## Databases")[0]
     source, document, expected = re.findall(r"```\w+\n(.*?)```", page, re.DOTALL)
     monkeypatch.chdir(tmp_path)
     Path("pets.csv").write_text(source)
@@ -149,15 +149,6 @@ def test_a_substring_from_the_end_starts_that_far_back_and_reads_rightwards(text
     (entry,) = load_pipeline(task(step)).stages[1].properties["fields"]
     text = "abcdef" + text
     assert text[entry["start"] : entry["end"]] == text[len(text) - start :][:length]
-
-
-def test_database_and_kafka_ends_are_refused_by_name_without_their_passwords():
-    secret = {"password": "hunter2", "connection": {"jdbcUrl": "jdbc:mysql://db/zoo"}}
-    text = faults(task(reader=node(1, **secret), writer=node(91, **secret)))
-    assert "DB_READER, is not supported" in text
-    assert "DB_WRITER, is not supported" in text
-    assert "hunter2" not in text
-    assert "KAFKA_READER" in faults(task(reader=node(3)))
 
 
 @pytest.mark.parametrize(

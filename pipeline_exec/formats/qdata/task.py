@@ -6,15 +6,17 @@ from typing import Any
 
 from pipeline_api.errors import Fault, HeadraceError, nearest
 from pipeline_api.schema.model import Field, FieldType, Schema
+from pipeline_exec.formats.qdata.databases import read_database, write_database
 from pipeline_exec.formats.qdata.node import Node, Properties
+from pipeline_exec.formats.qdata.topics import read_topic
 from pipeline_exec.formats.qdata.transitions import TRANSITIONS, TYPES, Plugins
 from pipeline_exec.spec import Connection, InvalidPipeline, PipelineSpec, StageSpec
 
 _PLUGIN_TYPES = {"reader": "batchsource", "transition": "transform", "writer": "batchsink"}
 _LACKING = {
-    "reader": {"1": "DB_READER", "3": "KAFKA_READER", "5": "the Hive reader", "6": "the HDFS reader"},
+    "reader": {"5": "the Hive reader", "6": "the HDFS reader"},
     "transition": {"42": "unpivot", "43": "pivot", "49": "number ranges"},
-    "writer": {"91": "DB_WRITER", "92": "the Hive writer", "93": "the HDFS writer"},
+    "writer": {"92": "the Hive writer", "93": "the HDFS writer"},
 }
 _NEAREST = {"42": "Normalize", "43": "RowDenormalizer", "49": "Derive"}
 
@@ -35,7 +37,8 @@ def translate(document: Mapping[str, Any], default_name: str) -> PipelineSpec:
             label = node.word("nodeName") or role
             try:
                 for index, (type_, plugin, properties) in enumerate(_plugins(role, node)):
-                    unique = _unique(f"{label} ({plugin})" if index else label, stages)
+                    is_main = type_ != "transform" if role == "writer" else not index
+                    unique = _unique(label if is_main else f"{label} ({plugin})", stages)
                     stages[unique] = StageSpec(unique, type_, plugin, properties)
             except HeadraceError as error:
                 faults.append(Fault(error.message, error.remedy, label))
@@ -75,11 +78,9 @@ def _plugins(role: str, node: Node) -> Iterator[tuple[str, str, Properties]]:
         why = "has no meaning in qData's open code" if role == "transition" else "is not supported"
         remedy = f'Give the node a "plugin" instead, such as {_NEAREST.get(code, "File")}.'
         raise HeadraceError(f"componentType {code}, {lacking}, {why}", remedy)
-    if role == "writer":
-        raise HeadraceError(f"there is no writer of componentType {node.text('componentType')}", 'Give it a "plugin".')
-    component = node.choice("componentType", _READERS if role == "reader" else TRANSITIONS)
+    component = node.choice("componentType", _COMPONENTS[role])
     for name, properties in component(node.child("parameter")):
-        yield usual_type, name, properties
+        yield usual_type if name in ("File", "Database", "Kafka") else "transform", name, properties
 
 
 def _read_csv(parameter: Node) -> Plugins:
@@ -101,4 +102,8 @@ def _column(column: Node) -> Field:
     return Field(column.text("columnName"), FieldType.parse(type_))
 
 
-_READERS: dict[str, Callable[[Node], Plugins]] = {"2": _read_csv, "4": _read_csv}
+_COMPONENTS: dict[str, Mapping[str, Callable[[Node], Plugins]]] = {
+    "reader": {"1": read_database, "2": _read_csv, "3": read_topic, "4": _read_csv},
+    "transition": TRANSITIONS,
+    "writer": {"91": write_database},
+}
