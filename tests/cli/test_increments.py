@@ -167,3 +167,11 @@ def test_realtime_commits_batch_after_batch_and_a_later_run_resumes(spark, grace
 def test_set_spark_conf_raises_in_a_realtime_pipeline():
     report = run(pipeline([NEW, stage("feeder", Feeder, tunes=True)], batchInterval="1s"), Feeder)
     assert "set_spark_conf has no effect in a realtime pipeline" in report.failure.message
+
+
+def test_time_partitions_suit_realtime_unless_batches_could_share_a_folder():
+    def realtime(**properties):
+        return saved(pipeline([NEW, stage("o", "batchsink/TPFSParquet", name="o", **properties)], batchInterval="1s"))
+
+    assert "valid" in headrace("validate", realtime())
+    assert "o.appendToPartition" in headrace("validate", realtime(filePathFormat="yyyy-MM-dd"), status=2)

@@ -113,7 +113,13 @@ class _SetSink(DataFrameSink):
 
     def configure_pipeline(self, configurer: PipelineConfigurer) -> None:
         # The folder plays no part in the checks, and a macro may still hide it.
-        self._files(Location.parse(".")).configure_pipeline(configurer)
+        files = self._files(Location.parse("."))
+        FileSink(attrs.evolve(files.config, mode="append")).configure_pipeline(configurer)
+        # The usual folder name holds the batch's milliseconds, so only a pattern can name one twice.
+        if configurer.realtime and self.config.file_path_format and self.config.append_to_partition == "No":
+            configurer.add_failure(
+                "a later batch could find the folder taken", "Set it to Yes.", property="appendToPartition"
+            )
 
     def run(self, context: SparkExecutionPluginContext, frame: DataFrame) -> None:
         moment = context.logical_start_time - self.config.partition_offset
