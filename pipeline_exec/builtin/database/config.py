@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
 
@@ -90,7 +90,7 @@ def _check_splits(config: SourceConfig, _attribute: object, count: int | None) -
         raise PluginError("there is nothing to split by", 'Set "splitBy" to a number or a time.')
 
 
-def _check_incremental(config: SourceConfig, _attribute: object, value: object) -> None:
+def _check_incremental(config: SourceConfig, _attribute: object, value: Any) -> None:
     if value in (None, "", ()):
         return
     if not config.incremental_field:

@@ -1,0 +1,43 @@
+"""What the plugins check without connecting, and the way from a config to its database."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from pipeline_api import PipelineConfigurer, PluginError
+from pipeline_exec.builtin.database.config import ConnectionConfig
+from pipeline_exec.builtin.extras import has_extra
+
+if TYPE_CHECKING:
+    from pipeline_exec.builtin.database.dialects import Database
+
+
+def has_drivers(configurer: PipelineConfigurer) -> bool:
+    return all(has_extra(configurer, "database", module) for module in ("sqlalchemy", "sqlparse"))
+
+
+@contextmanager
+def reported(configurer: PipelineConfigurer, property_: str) -> Iterator[None]:
+    try:
+        yield
+    except PluginError as error:
+        configurer.add_failure(error.message, error.remedy, property=property_)
+
+
+def check_connection(configurer: PipelineConfigurer, config: ConnectionConfig) -> Database | None:
+    """Call it last, as the connection is what macros most often hide."""
+    from pipeline_exec.builtin.database.address import url_of
+    from pipeline_exec.builtin.database.dialects import database_at
+
+    with reported(configurer, "connectionString"):
+        return database_at(url_of(config.chosen), "UTC")
+    return None
+
+
+def database_of(config: ConnectionConfig, time_zone: str, *, may_create: bool = False) -> Database:
+    from pipeline_exec.builtin.database.address import url_of
+    from pipeline_exec.builtin.database.dialects import database_at
+
+    return database_at(url_of(config.chosen, time_zone), time_zone, may_create=may_create)
