@@ -23,6 +23,7 @@ lint: .venv/installed
 
 bench: .venv/installed java
 	@$(RUN) python tests/bench/rdd_stages/compare.py && python tests/bench/property_tests.py
+	@$(RUN) python -m tests.bench.database_copy.compare
 
 reference: .venv/installed
 	@$(RUN) headrace plugins --from builtin --markdown > docs/reference.md

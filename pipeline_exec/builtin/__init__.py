@@ -2,6 +2,7 @@
 
 from pipeline_exec.builtin.cleansing import Clean
 from pipeline_exec.builtin.control import ArgumentSetter, Conditional, FileDelete, FileMove
+from pipeline_exec.builtin.database import DatabaseAction, DatabaseQuery, DatabaseSink, DatabaseSource
 from pipeline_exec.builtin.error_collector import ErrorCollector
 from pipeline_exec.builtin.excel import Excel
 from pipeline_exec.builtin.files import FileSink, FileSource
@@ -50,6 +51,10 @@ __all__ = [
     "CSVParser",
     "Clean",
     "Conditional",
+    "DatabaseAction",
+    "DatabaseQuery",
+    "DatabaseSink",
+    "DatabaseSource",
     "Decoder",
     "Deduplicate",
     "Derive",

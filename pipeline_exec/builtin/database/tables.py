@@ -35,7 +35,7 @@ def find_table(database: Database, connection: sa.Connection, text: str) -> Tabl
     if given.schema and not schema:
         remedy = choices(given.schema, catalog.get_schema_names(), "schemas")
         raise PluginError(f'there is no schema "{given.schema}" in {database}', remedy)
-    if not schema and not catalog.default_schema_name:
+    if not schema and not catalog.default_schema_name and not database.url.database:
         raise PluginError(f"{database} has no default schema", f"Name one in the URL, or write schema.{given.name}.")
     if catalog.has_table(given.name, schema):
         return Table(schema, given.name)

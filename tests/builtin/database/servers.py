@@ -88,6 +88,7 @@ def mariadb(*settings):
         )
         address = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket", "--skip-name-resolve"]
         command = [program("mariadbd"), *shared, *address, f"--init-file={folder}/setup.sql"]
-        url = sa.URL.create("mysql+pymysql", USER, PASSWORD, "127.0.0.1", port)
+        # Without this, the driver loads the system's certificates for each connection.
+        url = sa.URL.create("mysql+pymysql", USER, PASSWORD, "127.0.0.1", port, query={"ssl_disabled": "true"})
         with _serving([*command, *(f"--{setting}" for setting in settings)], options, url, signal.SIGKILL):
             yield url

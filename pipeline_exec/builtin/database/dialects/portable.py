@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -88,7 +89,7 @@ class Database:
 
     def _open(self) -> sa.Connection:
         try:
-            return sa.create_engine(self.url, poolclass=sa.NullPool, connect_args=self._arguments()).connect()
+            return _engine(self.url, **self._arguments()).connect()
         except (ImportError, sa.exc.NoSuchModuleError) as error:
             raise PluginError(
                 f"there is no driver for {self.url.drivername}: {error}", "Install it, on the executors too."
@@ -186,6 +187,12 @@ class Database:
 
     def remove_staging(self) -> None:
         """Remove what is left once the staging tables are dropped."""
+
+
+@functools.lru_cache(maxsize=32)
+def _engine(url: sa.URL, **arguments: Any) -> sa.Engine:
+    """An engine asks the server about itself once. It keeps no connection, as Spark's workers fork."""
+    return sa.create_engine(url, poolclass=sa.NullPool, connect_args=arguments)
 
 
 def python_values(values: Values) -> Sequence[Any]:
