@@ -205,6 +205,8 @@ class DataFrameCompute(FramePlugin):
     PLUGIN_TYPE = "transform"
     unions_inputs: bool = False
     """Set it to receive all inputs as one DataFrame, unioned by name, under the first input's name."""
+    keeps_fields: ClassVar[bool] = False
+    """Set it if the output has the input's fields, so that a source can take its types from the stages after this."""
 
     @abstractmethod
     def transform(

@@ -7,10 +7,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from pipeline_api import PipelineConfigurer, Schema
+from pipeline_api import Kind, PipelineConfigurer, Schema, SparkExecutionPluginContext
 
 if TYPE_CHECKING:
-    from pyspark.sql import Column
+    from pyspark.sql import Column, DataFrame
+
+TYPE_THEM = 'Give the source a "schema", or convert the field with a Projection.'
 
 
 def quoted(name: str) -> str:
@@ -65,3 +67,13 @@ def check_unique(configurer: PipelineConfigurer, names: Iterable[str], property:
             f'the output would have the field "{name}" twice', "Give each field its own name.", property=property
         )
     return not repeated
+
+
+def is_all_text(schema: Schema) -> bool:
+    """The mark of a file that was read with no schema."""
+    return all(field.type.kind is Kind.STRING for field in schema)
+
+
+def warn_if_all_text(context: SparkExecutionPluginContext, frames: Iterable[DataFrame]) -> None:
+    if any(is_all_text(Schema.from_spark(frame.schema)) for frame in frames):
+        context.logger.warning('Every field of its input is text, in which "100" comes before "9". %s', TYPE_THEM)

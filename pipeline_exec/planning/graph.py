@@ -60,6 +60,19 @@ class Graph:
     def consumers(self, name: str, port: str | None) -> list[str]:
         return self._consumers[name].get(port, [])
 
+    def sinks_fed_by(self, source: str) -> set[str]:
+        """The sinks that its accepted rows can reach."""
+        reached: set[str] = set()
+        pending = [source]
+        while pending:
+            name = pending.pop()
+            takers = {
+                taker for port in self.ports_of(name) if port != ERROR_PORT for taker in self.consumers(name, port)
+            }
+            pending += takers - reached
+            reached |= takers
+        return {name for name in reached if self.role(name) == "sink"}
+
     def is_condition(self, name: str) -> bool:
         return self.stages[name].type == "condition"
 

@@ -1,10 +1,12 @@
 """The rules for pipelines that read only what is new."""
 
 from collections.abc import Iterator, Mapping
+from itertools import combinations
 
 from pipeline_api.errors import Fault
 from pipeline_api.hosting.configuring import Interface
 from pipeline_exec.planning.graph import Graph
+from pipeline_exec.planning.phases import Schedule
 
 
 def erasures(graph: Graph, interfaces: Mapping[str, Interface]) -> Iterator[Fault]:
@@ -21,6 +23,24 @@ def erasures(graph: Graph, interfaces: Mapping[str, Interface]) -> Iterator[Faul
             )
         if fed_by or (configurer and configurer.incremental):
             increments[name] = fed_by[0] if fed_by else name
+
+
+def split_loads(graph: Graph, interfaces: Mapping[str, Interface], schedule: Schedule) -> Iterator[Fault]:
+    """Report each increment that two phases would load, since its position can move with only one of them."""
+    steps = {name: number for number, step in enumerate(schedule.steps) for name in step}
+    for source in (name for name, interface in interfaces.items() if interface.configurer.incremental):
+        for first, second in combinations(sorted(graph.sinks_fed_by(source) & steps.keys()), 2):
+            exclusive = any(
+                (name, not result) in schedule.branches[second] for name, result in schedule.branches[first]
+            )
+            if steps[first] != steps[second] and not exclusive:
+                yield Fault(
+                    f'its increment reaches "{first}" and "{second}" in different phases, so a failure between them '
+                    "would lose or double rows",
+                    "Put both in one phase.",
+                    source,
+                )
+                break
 
 
 def realtime_faults(graph: Graph, interfaces: Mapping[str, Interface]) -> Iterator[Fault]:

@@ -14,7 +14,7 @@ from pipeline_api.hosting.tracebacks import one_line
 from pipeline_api.plugins import Plugin
 from pipeline_exec.formats import PipelineSource, load_pipeline
 from pipeline_exec.planning.graph import Graph, size_faults
-from pipeline_exec.planning.increments import erasures, realtime_faults
+from pipeline_exec.planning.increments import erasures, realtime_faults, split_loads
 from pipeline_exec.planning.macros import Expansion, logical_start_time, zone_named
 from pipeline_exec.planning.phases import schedule
 from pipeline_exec.planning.registry import PluginSource, Registry
@@ -59,7 +59,7 @@ class Plan:
         self.stages: dict[str, Stage] = {}
         for stage_spec in (*(self.graph.stages[name] for name in self.graph.order), *spec.post_actions):
             self._add(stage_spec)
-        self.wiring = Wiring(self.graph, self.classes, spec.batch_interval is not None)
+        self.wiring = Wiring(self.graph, self.stages, spec.batch_interval is not None)
         for stage in self.stages.values():
             self.faults += stage.faults + self.wiring.configure(stage)
         self.faults += erasures(self.graph, self.wiring.interfaces)
@@ -68,7 +68,7 @@ class Plan:
 
         phases = {name: stage.phase for name, stage in self.stages.items() if stage.phase is not None}
         self.schedule = schedule(self.graph, phases)
-        self.faults += self.schedule.faults
+        self.faults += [*self.schedule.faults, *split_loads(self.graph, self.wiring.interfaces, self.schedule)]
         self.spark_settings: dict[str, str] = {}
         self._missing_in_settings: list[Fault] = []
         self._expand_settings()

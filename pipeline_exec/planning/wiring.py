@@ -7,10 +7,9 @@ import attrs
 
 from pipeline_api.configurer import PipelineConfigurer
 from pipeline_api.errors import Fault, suggest
+from pipeline_api.hosting.config import HiddenByMacro
 from pipeline_api.hosting.configuring import Interface, configure
 from pipeline_api.hosting.shapes import Shape
-from pipeline_api.hosting.signature import signature_of
-from pipeline_api.plugins import Plugin
 from pipeline_api.records import ERROR_PORT
 from pipeline_api.schema.fit import united
 from pipeline_api.schema.model import Field, Schema
@@ -23,8 +22,8 @@ _RAW_TEXT = Shape.rows(Schema.parse("body string"))
 class Wiring:
     """The interface of every stage that has been configured so far."""
 
-    def __init__(self, graph: Graph, classes: Mapping[str, type[Plugin]], realtime: bool) -> None:
-        self._graph, self._classes, self._realtime = graph, classes, realtime
+    def __init__(self, graph: Graph, stages: Mapping[str, Stage], realtime: bool) -> None:
+        self._graph, self._stages, self._realtime = graph, stages, realtime
         self.interfaces: dict[str, Interface] = {}
         self.inputs: dict[str, dict[str, Shape]] = {}
         """The shapes that each stage was last configured with."""
@@ -75,15 +74,38 @@ class Wiring:
         configurer.wants_all_fields = not (schemas and all(schemas)) or len(wanted) < len(fields)
 
     def _schemas_taken_after(self, source: str) -> Iterator[Schema | None]:
-        """None stands for a stage that takes every field. A `[T, T]` stage passes the wishes of its own takers on."""
-        seen, pending = set(), self._graph.consumers(source, None)[::-1]
+        """None stands for a stage that takes every field. One that keeps them passes its own takers' wishes on."""
+        direct = self._graph.consumers(source, None)
+        seen, pending = set(), direct[::-1]
         while pending:
             if (name := pending.pop()) not in seen:
                 seen.add(name)
-                signature = signature_of(self._classes[name]) if name in self._classes else None
-                yield Shape.of(signature.takes).as_input().schema if signature else None
-                if signature and isinstance(signature.takes, TypeVar) and signature.takes is signature.gives:
-                    pending += self._graph.consumers(name, None)[::-1]
+                stage = self._stages.get(name)
+                schema = _schema_taken(stage) if stage else None
+                if schema and name not in direct:
+                    # The stage between may be there to drop the nulls.
+                    schema = Schema(attrs.evolve(field, type=field.type.with_nullable()) for field in schema)
+                yield schema
+                if stage and _keeps_fields(stage):
+                    ports = (port for port in self._graph.ports_of(name) if port != ERROR_PORT)
+                    pending += [taker for port in ports for taker in self._graph.consumers(name, port)][::-1]
+
+
+def _schema_taken(stage: Stage) -> Schema | None:
+    """That of its record type, or a sink's `schema` property."""
+    typed = Shape.of(stage.signature.takes).as_input().schema
+    if typed or stage.signature.role != "sink":
+        return typed
+    try:
+        stated = getattr(getattr(stage.plugin, "config", None), "schema", None)
+    except HiddenByMacro:
+        return None
+    return stated if isinstance(stated, Schema) else None
+
+
+def _keeps_fields(stage: Stage) -> bool:
+    takes, gives = stage.signature.takes, stage.signature.gives
+    return (isinstance(takes, TypeVar) and takes is gives) or getattr(stage.cls, "keeps_fields", False)
 
 
 def _both(first: Field | None, second: Field) -> Field | None:

@@ -28,6 +28,7 @@ _KNOWN_TROUBLE = {
     "No space left on device|Disk quota exceeded": ("the disk is full", "Free some space, and run again."),
     "OutOfMemoryError": ("Spark ran out of memory", "Raise it, as with --conf spark.driver.memory=8g."),
     _WORKER_DIED: ("a worker died", "It may have run out of memory; see `headrace logs --spark`."),
+    "CAST_INVALID_INPUT": ("text was taken for a number or a date", 'A source\'s "schema" would type its columns.'),
     "unhashable type": ("a record cannot be a key", "Make its class frozen, or key by its fields."),
 }
 

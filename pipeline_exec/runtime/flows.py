@@ -99,7 +99,7 @@ def as_declared(stage: str, frame: DataFrame, declared: Schema) -> DataFrame:
     for field in declared:
         if not _casts_exactly(actual[field.name].type, field.type):
             raise PluginError(
-                f"its DataFrame has {field.name}: {actual[field.name].type}, but its schema says {field.type}",
+                f"its result has {field.name}: {actual[field.name].type}, but its schema says {field.type}",
                 "Cast the column, or declare that type.",
             )
     frame = picked(frame, declared)

@@ -171,6 +171,7 @@ class Phase:
         arguments.update({key: setting_text(value) for key, value in arguments.items()})
 
     def commit(self) -> None:
+        self._hold_back_positions()
         try:
             published = self.transaction.commit()
         except HalfPublished:
@@ -182,6 +183,14 @@ class Phase:
         self._report.published = list(dict.fromkeys(self._report.published + published))
         for name in published:
             self._record.logger.info("Published %s.", name)
+
+    def _hold_back_positions(self) -> None:
+        """A position moves with the phase that loads its rows, which may come after the one that read them."""
+        moves = self.run.held_positions | self.transaction.moves
+        sinks = {stage: self.run.plan.graph.sinks_fed_by(stage) for stage in moves}
+        due = {stage for stage in moves if not sinks[stage] or sinks[stage] & {*self._names}}
+        self.transaction.moves = {stage: move for stage, move in moves.items() if stage in due}
+        self.run.held_positions = {stage: move for stage, move in moves.items() if stage not in due}
 
     def _roll_back(self) -> None:
         self.run.spark.cancel_jobs()
@@ -210,5 +219,9 @@ class Phase:
 
 def fail_on(stage: str, faults: Sequence[Fault]) -> None:
     if faults:
-        text = " ".join(str(fault).removeprefix(f"{stage}: ").removeprefix(f"{stage}.") for fault in faults)
-        raise StageFailure(Failure(text, stage=stage))
+        # Each remedy is said once, at the end.
+        lines = [
+            str(attrs.evolve(fault, remedy="")).removeprefix(f"{stage}: ").removeprefix(f"{stage}.") for fault in faults
+        ]
+        text, remedy = " ".join(lines), " ".join(dict.fromkeys(fault.remedy for fault in faults))
+        raise StageFailure(Failure(text, remedy.strip(), stage))

@@ -11,6 +11,7 @@ from pipeline_api.errors import HeadraceError
 from pipeline_exec.planning.plan import Plan
 from pipeline_exec.planning.wiring import Wiring
 from pipeline_exec.runtime.commit.state import active_run
+from pipeline_exec.runtime.commit.transaction import Move
 from pipeline_exec.runtime.dataflow import Dataflow
 from pipeline_exec.runtime.ledger import Ledger
 from pipeline_exec.runtime.phase import Phase
@@ -31,12 +32,13 @@ class Run:
         self.arguments = dict(plan.arguments)
         self.results: dict[str, bool] = {}
         """Of the conditions that have run."""
+        self.held_positions: dict[str, Move] = {}
         self.uses_positions = True
         """False in a backfill, where each stage reads as on its first run and no position moves."""
         self.current_stage: str | None = None
         self.record = RunRecord(plan, history or Runs(self.home))
         self.interrupts = Interrupts()
-        self.wiring = Wiring(plan.graph, plan.classes, plan.spec.batch_interval is not None)
+        self.wiring = Wiring(plan.graph, plan.stages, plan.spec.batch_interval is not None)
         self.ledger = Ledger(plan.graph, self.record.channel)
         overrides = {key: setting_text(value) for key, value in (conf or {}).items()}
         run_id = self.record.report.run_id

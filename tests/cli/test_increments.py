@@ -15,7 +15,7 @@ from pipeline_exec.planning.backfill import logical_times
 from pipeline_exec.store.positions import Positions
 from tests.cli.calling import headrace, saved
 from tests.pipelines import counts, pipeline, stage
-from tests.specimens import SetArgument, run
+from tests.specimens import Answer, SetArgument, Where, run
 
 NEW = stage("new", "batchsource/File", path="*.txt", schema="body string", newFilesOnly=True)
 ALL = stage("all", "batchsink/File", path="out", format="text", mode="append")
@@ -40,6 +40,39 @@ def test_new_files_are_read_once_even_if_they_are_older_or_come_back():
     more, position = read_new(position)
     Path("away").rename("a.txt")
     assert (rows, more, read_new(position)) == (["a"], ["b"], ([], position))
+
+
+def test_an_increment_keeps_the_first_columns_through_an_empty_folder_a_link_and_a_new_order():
+    def read_csv(path, position=None):
+        properties = {"path": path, "format": "csv", "skipHeader": True, "newFilesOnly": True}
+        return run_plugin(FileSource, properties=properties, position=position)
+
+    Path("a.csv").write_text("city,pop\nUlm,120")
+    Path("link").symlink_to(".")
+    empty = read_csv("*.tsv", read_csv("*.csv").position)
+    Path("b.csv").write_text("pop,city\n90,Gera")
+    second = read_csv("link/*.csv", empty.position)
+    assert (empty.schema.names, [list(row.values()) for row in second.output]) == (["city", "pop"], [["Gera", "90"]])
+    Path("c.csv").write_text("city,area\nJena,114")
+    with pytest.raises(HeadraceError, match="unlike those that earlier runs read"):
+        read_csv("*.csv", second.position)
+
+
+def test_a_position_waits_for_the_phase_that_loads_its_rows(spark):
+    def loading(condition, answer=True):
+        stages = [NEW, stage("if", Answer, answer=answer), stage("where", Where, condition=condition), ALL]
+        return run(pipeline(stages, "new > if?true > where > all")).status
+
+    Path("a.txt").write_text("a")
+    statuses = [loading("nonsense"), loading("true", answer=False), loading("true"), loading("true")]
+    assert (statuses, written()) == (["FAILED", "COMPLETED", "COMPLETED", "COMPLETED"], ["a"])
+
+
+def test_two_phases_may_not_share_an_increment():
+    later = stage("later", "batchsink/File", path="later", format="text", mode="append", phase=1)
+    assert "in different phases" in headrace(
+        "validate", saved(pipeline([NEW, ALL, later], "new > all", "new > later")), status=2
+    )
 
 
 def test_a_file_that_changed_is_an_error_unless_told_what_to_do():
@@ -123,7 +156,7 @@ def test_a_backfill_runs_each_time_moves_no_position_and_says_where_it_stopped(s
     for day in ("01", "02"):
         Path(f"{day}.txt").write_text(day)
     source = stage("new", "batchsource/File", **NEW["plugin"]["properties"] | {"path": "${logicalStartTime(dd)}.txt"})
-    Positions(home).set("test", "new", position := {str(Path("01.txt").resolve()): [0, 0]})
+    Positions(home).set("test", "new", position := {"files": {str(Path("01.txt").resolve()): [0, 0]}})
     said = headrace("backfill", saved(pipeline([source, ALL])), "--from", "2025-03-01", "--to", "2025-03-04", status=1)
     assert "Go on with --from 2025-03-03T00:00:00+00:00." in said
     assert (written(), Positions(home).all()) == (["01", "02"], {"test": {"new": position}})

@@ -119,7 +119,7 @@ def test_a_source_takes_its_schema_from_the_record_type_that_it_feeds():
     source = stage("f", "batchsource/File", path="missing.csv", format="csv")
     plan = plan_pipeline(pipeline([source, stage("k", Keep), stage("o", Collect)]), PLUGINS)
     through = plan_pipeline(pipeline([source, stage("t", Anything), stage("k", Keep), stage("o", Collect)]), PLUGINS)
-    assert str(through.wiring.interfaces["f"].configurer.wanted_schema) == "n long not null"
+    assert str(through.wiring.interfaces["f"].configurer.wanted_schema) == "n long"
     assert str(plan.wiring.interfaces["f"].gives[None].schema) == "n long not null"
 
 

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import csv
+import io
+
 from pipeline_api import Location, PluginError, Schema
 from pipeline_exec.builtin.files import hive
 from pipeline_exec.builtin.files.listing import is_hidden
+from pipeline_exec.builtin.files.properties import DELIMITED_FORMATS
 from pipeline_exec.builtin.files.sink_config import SinkConfig
+from pipeline_exec.builtin.files.wording import listed
 
 _FORMATS = ("csv", "tsv", "json", "parquet", "orc", "avro")
+_LONGEST_HEADER = 100_000
 _REMEDY = 'Write the same as before, choose another path, or replace it all with the mode "overwrite".'
 
 
@@ -26,6 +32,8 @@ def check_like_older_files(target: Location, config: SinkConfig, schema: Schema)
         raise PluginError(f"{target} is partitioned by {', '.join(keys)}, but these files would {mine}", _REMEDY)
     if formats == ["parquet"]:
         _check_types(older, schema)
+    elif config.write_header and config.format in DELIMITED_FORMATS and len(config.separator) == 1:
+        _check_header(older, config, schema)
 
 
 def _one_file(folder: Location) -> Location | None:
@@ -42,3 +50,13 @@ def _check_types(older: Location, schema: Schema) -> None:
             raise PluginError(
                 f"{older.parent} holds {field.name} as {field.type}, but here it is {schema[field.name].type}", _REMEDY
             )
+
+
+def _check_header(older: Location, config: SinkConfig, schema: Schema) -> None:
+    with io.TextIOWrapper(older.filesystem.open_input_stream(older.path), "utf-8", "replace", "") as text:
+        header = next(csv.reader([text.readline(_LONGEST_HEADER)], delimiter=config.separator), [])
+    if sorted(header) == sorted(names := [name for name in schema.names if name in header]) and header != names:
+        raise PluginError(
+            f"{older.parent} holds the columns in the order {listed(header)}, but here it is {listed(names)}",
+            'Fix the order with "schema".',
+        )

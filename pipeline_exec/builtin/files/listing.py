@@ -39,9 +39,12 @@ class InputFile:
 
 
 def list_files(
-    path: str, *, recursive: bool = False, regex: str | None = None, missing_ok: bool = False
+    path: str, *, recursive: bool = False, regex: str | None = None, missing_ok: bool = False, empty_ok: bool = False
 ) -> list[InputFile]:
-    """Return the visible files in order of their paths. `regex` must match the whole path, without its scheme."""
+    """Return the visible files in order of their paths. `regex` must match the whole path, without its scheme.
+
+    With `empty_ok`, a glob may match nothing as long as its folder exists.
+    """
     location = Location.parse(path)
     try:
         base, matches = _matches(location)
@@ -50,7 +53,7 @@ def list_files(
             raise PluginError(f"{location} holds files only in its subfolders", 'Set "recursive" to true.')
     except OSError as error:
         raise PluginError(f"{location} cannot be listed: {error}", "Check the path and its permissions.") from None
-    if not matches and not missing_ok:
+    if not (matches or missing_ok or (empty_ok and base.exists())):
         raise PluginError(
             f"{location} " + ("does not exist" if base == location else "matches no file"),
             'Correct "path", or set "ignoreNonExistingFolders" to true to read no rows.',

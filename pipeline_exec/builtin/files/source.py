@@ -22,7 +22,7 @@ from pipeline_api import (
     SparkSource,
 )
 from pipeline_exec.builtin.files.doubts import unmatched_fields, unread_folders
-from pipeline_exec.builtin.files.increments import new_files
+from pipeline_exec.builtin.files.increments import Increment
 from pipeline_exec.builtin.files.listing import InputFile, list_files
 from pipeline_exec.builtin.files.properties import DELIMITED_FORMATS, SPARK_FORMATS, check_flat
 from pipeline_exec.builtin.files.source_config import SourceConfig
@@ -58,6 +58,7 @@ class FileSource(SparkSource[DynamicRecord]):
 
     _known: tuple[Field, ...] = ()
     """The fields whose types are settled before any file is opened."""
+    _increment: Increment | None = None
     _left_out: Sequence[str] = ()
     _takes_all = True
     """Whether the files' other columns are read too."""
@@ -124,30 +125,30 @@ class FileSource(SparkSource[DynamicRecord]):
             recursive=config.recursive,
             regex=config.file_regex,
             missing_ok=config.ignore_non_existing_folders,
+            empty_ok=config.new_files_only,
         )
-        if not files:
+        if not (files or config.new_files_only):
             context.logger.warning("%s holds no file to read", config.path)
         for doubt in () if config.recursive else unread_folders(config.path):
             context.logger.warning("%s", doubt)
-        due = new_files(context, files, config.changed_files) if config.new_files_only else files
-        return self.read_files(context, due, known=files)
+        if config.new_files_only:
+            self._increment = Increment(context)
+            files = self._increment.new_files(files, config.changed_files)
+        return self.read_files(context, files)
 
-    def read_files(
-        self, context: SparkExecutionPluginContext, files: list[InputFile], known: Sequence[InputFile] = ()
-    ) -> Batches:
-        """Read these files, whatever `path` names. If there are none, `known` ones still tell the columns."""
+    def read_files(self, context: SparkExecutionPluginContext, files: list[InputFile]) -> Batches:
+        """Read these files, whatever `path` names."""
         config, spark = self.config, context.spark_context
         context.metrics.count("files", len(files))
         files = [file for file in files if file.size]
-        telling = files or [file for file in known if file.size]
         if config.format in SPARK_FORMATS:
             from pipeline_exec.builtin.files.spark_reader import SparkReader
 
             decoder = SparkReader(context.spark_session, config.format)
-            scan = self._scan(context, telling, decoder.fields_of)
+            scan = self._scan(context, files, decoder.fields_of)
             return Batches(decoder.read(files, scan), scan.schema)
         reader = self._reader(context.time_zone)
-        scan = self._scan(context, telling, reader.fields_of)
+        scan = self._scan(context, files, reader.fields_of)
         can_split = (lambda _: False) if config.copy_header else reader.can_split
         tasks = plan_tasks(files, can_split, spark.defaultParallelism, config.max_split_size)
         return Batches(spark.parallelize(tasks, len(tasks)).flatMap(functools.partial(scan.read, reader)), scan.schema)
@@ -155,7 +156,16 @@ class FileSource(SparkSource[DynamicRecord]):
     def _scan(self, context: SparkExecutionPluginContext, files: list[InputFile], fields_of: FieldsOf) -> Scan:
         from pipeline_exec.builtin.files.scan import Scan, discover_schema
 
-        schema = discover_schema(fields_of, files, self._known, self.config) if self._takes_all else Schema(self._known)
+        if not self._takes_all:
+            schema = Schema(self._known)
+        elif self._increment:
+            # With nothing new, the columns are still those of the files that were read before.
+            earlier = {field.name: field for field in (self._increment.columns or () if not files else ())}
+            known = tuple((earlier | {field.name: field for field in self._known}).values())
+            schema = discover_schema(fields_of, files, known, self.config)
+            schema = self._increment.in_earlier_order(schema) if files else schema
+        else:
+            schema = discover_schema(fields_of, files, self._known, self.config)
         if files and self.config.format not in _FIXED_COLUMNS:
             self._check_columns(context, files[0], fields_of, schema)
         return Scan(self.config, schema, self._takes_all, context.time_zone, context.metrics.count)

@@ -16,6 +16,9 @@ from pipeline_exec.builtin.columns import column, spare_name
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
 
+ORDERING = re.compile(r"<(?!>|=>)|(?<!<)(?<!<=)>|\b(between|order|min|max|least|greatest|sum|avg)\b", re.IGNORECASE)
+"""What in a piece of SQL would go wrong if numbers were text."""
+
 
 @attrs.frozen(kw_only=True)
 class ShuffleConfig:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 import attrs
 
 from pipeline_api import PipelineConfigurer, Schema
-from pipeline_exec.builtin.columns import check_fields, check_unique, column, spare_name
+from pipeline_exec.builtin.columns import TYPE_THEM, check_fields, check_unique, column, is_all_text, spare_name
 from pipeline_exec.builtin.relational.base import Aggregator, ShuffleConfig, has_order
 
 if TYPE_CHECKING:
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 class Deduplicate(Aggregator):
     """Keeps one whole row of each key: the first in the input, unless `filterOperation` prefers another."""
+
+    keeps_fields = True
 
     @attrs.frozen(kw_only=True)
     class Config(ShuffleConfig):
@@ -39,6 +41,9 @@ class Deduplicate(Aggregator):
                 if function in ("Max", "Min") and not has_order(schema[name].type):
                     fault = f"{name} is {schema[name].type}, which has no order"
                     configurer.add_failure(fault, "Choose another field.", property="filterOperation")
+                elif function in ("Max", "Min") and is_all_text(schema):
+                    fault = f'every field is text, so {function} would put "100" before "9"'
+                    configurer.add_failure(fault, TYPE_THEM, property="filterOperation")
         self._names = schema.names if schema else []
 
     def aggregate(self, frame: DataFrame, place: Column) -> DataFrame:

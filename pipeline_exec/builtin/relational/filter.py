@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Literal
 import attrs
 
 from pipeline_api import ERROR_PORT, DataFrameCompute, PipelineConfigurer, PluginError, SparkExecutionPluginContext
-from pipeline_exec.builtin.columns import column, spare_name
-from pipeline_exec.builtin.relational.base import users_sql
+from pipeline_exec.builtin.columns import column, spare_name, warn_if_all_text
+from pipeline_exec.builtin.relational.base import ORDERING, users_sql
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Filter(DataFrameCompute):
     """Keeps the rows for which a Spark SQL condition is true. The others are dropped or rejected."""
 
-    unions_inputs = True
+    unions_inputs = keeps_fields = True
 
     @attrs.frozen(kw_only=True)
     class Config:
@@ -47,6 +47,8 @@ class Filter(DataFrameCompute):
         from pyspark.sql import functions as sql
 
         (frame,) = inputs.values()
+        if ORDERING.search(self.config.condition):
+            warn_if_all_text(context, [frame])
         verdict = spare_name("_verdict", frame.columns)
         with users_sql("condition"):
             # Resolved once, so that both outputs agree on a random condition.

@@ -10,7 +10,7 @@ import attrs
 
 from pipeline_api import Field, FieldType, HeadraceError, Kind, PipelineConfigurer, PluginError, Schema
 from pipeline_exec.builtin import jexl
-from pipeline_exec.builtin.columns import check_fields, check_unique, column, suggestion
+from pipeline_exec.builtin.columns import TYPE_THEM, check_fields, check_unique, column, is_all_text, suggestion
 from pipeline_exec.builtin.relational.aggregates import FUNCTIONS, Function
 from pipeline_exec.builtin.relational.base import Aggregator, ShuffleConfig, unquoted
 from pipeline_exec.builtin.relational.predicates import predicate
@@ -122,7 +122,9 @@ def _checked(entry: str, schema: Schema | None, may_be_empty: bool) -> _Aggregat
     source = None if counts_rows else schema[unquoted(parts["field"])]
     type_ = source.type.plain() if source else FieldType(Kind.INT)
     if not function.takes(type_):
-        raise PluginError(f"{function.name} cannot take {type_}", "Convert the field in an earlier stage.")
+        raise PluginError(f"{function.name} cannot take {type_}", TYPE_THEM)
+    if function.name in ("Min", "Max") and is_all_text(schema):
+        raise PluginError(f'every field is text, so {function.name} would put "100" before "9"', TYPE_THEM)
     gives = function.gives(type_.with_nullable() if test or may_be_empty else type_)
     condition = predicate(test, schema) if test else None
     return _Aggregate(Field(unquoted(parts["name"]), gives), function, source, condition)

@@ -17,8 +17,8 @@ from pipeline_api import (
     Schema,
     SparkExecutionPluginContext,
 )
-from pipeline_exec.builtin.columns import check_unique, suggestion
-from pipeline_exec.builtin.relational.base import has_order
+from pipeline_exec.builtin.columns import check_unique, suggestion, warn_if_all_text
+from pipeline_exec.builtin.relational.base import ORDERING, has_order
 from pipeline_exec.builtin.relational.join_config import (
     JoinConfig,
     Reference,
@@ -125,6 +125,8 @@ class Joiner(DataFrameCompute):
         from pipeline_exec.builtin.relational.join import Join, Side
 
         config = self.config
+        if ORDERING.search(config.condition_expression or ""):
+            warn_if_all_text(context, inputs.values())
         sides = {}
         for name in self._order:
             frame = inputs[name].hint("broadcast") if name in config.in_memory_inputs else inputs[name]

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import attrs
 
 from pipeline_api import DataFrameCompute, PipelineConfigurer, PluginError, Schema, SparkExecutionPluginContext
-from pipeline_exec.builtin.columns import quoted
-from pipeline_exec.builtin.relational.base import users_sql
+from pipeline_exec.builtin.columns import quoted, warn_if_all_text
+from pipeline_exec.builtin.relational.base import ORDERING, users_sql
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -58,6 +58,8 @@ class SQL(DataFrameCompute):
         configurer.set_output_schema(self.config.schema)
 
     def transform(self, context: SparkExecutionPluginContext, inputs: Mapping[str, DataFrame]) -> DataFrame:
+        if ORDERING.search(self.config.query):
+            warn_if_all_text(context, inputs.values())
         session, tables = context.spark_session, []
         with contextlib.ExitStack() as views, users_sql("query"):
             for name, frame in inputs.items():

@@ -19,7 +19,7 @@ class NullFieldSplitter(DataFrameCompute):
     """Sends each row to the port `null` or `nonnull`, by one of its fields."""
 
     PLUGIN_TYPE = "splittertransform"
-    unions_inputs = True
+    unions_inputs = keeps_fields = True
 
     @attrs.frozen(kw_only=True)
     class Config:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from pipeline_api import Field, PipelineConfigurer, PluginError, Schema
-from pipeline_exec.builtin.columns import check_fields
+from pipeline_api import Field, PipelineConfigurer, PluginError, Schema, SparkExecutionPluginContext
+from pipeline_exec.builtin.columns import check_fields, warn_if_all_text
 from pipeline_exec.builtin.relational.base import has_order
 from pipeline_exec.builtin.rows.base import TEXTS, RowPlugin, reported
 
 if TYPE_CHECKING:
-    from pyspark.sql import Column
+    from pyspark.sql import Column, DataFrame
 
     from pipeline_exec.builtin.rows.sheet import Sheet
 
@@ -85,6 +85,7 @@ class Sort(RowPlugin):
     """
 
     single_pass = False
+    keeps_fields = True
 
     @attrs.frozen(kw_only=True)
     class Config(Comparison):
@@ -101,6 +102,11 @@ class Sort(RowPlugin):
                     check_comparable(given[name])
             self.config.check_among(names)
         return given
+
+    def transform(self, context: SparkExecutionPluginContext, inputs: Mapping[str, DataFrame]) -> Any:
+        if directions(self.config.fields).keys() - {*self.config.numeric, *self.config.ignore_case}:
+            warn_if_all_text(context, inputs.values())
+        return super().transform(context, inputs)
 
     def fill(self, sheet: Sheet) -> None:
         sheet.sort(self.config.order(sheet, self.config.fields))

@@ -45,6 +45,13 @@ class DatasetChange:
         return Manifest(self.added.schema, kept + self.added.segments)
 
 
+@attrs.frozen
+class Move:
+    value: Any
+    seen: list[Any]
+    """The position that the stage read before, if it read one."""
+
+
 class HalfPublished(HeadraceError):
     """The journal was written, so the commit stands, but it could not be carried out yet."""
 
@@ -63,7 +70,8 @@ class Transaction:
         self._new_datasets: list[str] = []
         self._changes: dict[str, DatasetChange] = {}
         self._seen_positions: dict[str, Any] = {}
-        self._positions: dict[str, Any] = {}
+        self.moves: dict[str, Move] = {}
+        """The positions to publish, by stage."""
         self.notes: list[str] = []
 
     def stage_output(self, stage: str, path: str, mode: str) -> str:
@@ -117,7 +125,7 @@ class Transaction:
         return self._seen_positions.setdefault(stage, Positions(self._home).get(self._pipeline, stage))
 
     def set_position(self, stage: str, value: Any) -> None:
-        self._positions[stage] = value
+        self.moves[stage] = Move(value, [self._seen_positions[stage]] if stage in self._seen_positions else [])
 
     def commit(self) -> list[str]:
         """Publish, and return what was. If this raises anything but `HalfPublished`, nothing was."""
@@ -163,7 +171,7 @@ class Transaction:
             *dict.fromkeys(str(output.target) for output in self._outputs),
             *(f"dataset {name}" for name in self._changes),
             *dict.fromkeys(target for _, target, _ in self._publishers),
-            *(f"position of {self._pipeline}/{stage}" for stage in self._positions),
+            *(f"position of {self._pipeline}/{stage}" for stage in self.moves),
         ]
 
     def _flush(self) -> None:
@@ -197,11 +205,11 @@ class Transaction:
         yield from positions
 
     def _position_steps(self) -> Iterator[Step]:
-        for stage, value in self._positions.items():
+        for stage, move in self.moves.items():
             current = Positions(self._home).get(self._pipeline, stage)
             with blamed_on(stage):
-                if self._seen_positions.get(stage, current) != current:
+                if any(seen != current for seen in move.seen):
                     raise PluginError(
                         "another run moved its position meanwhile, and has loaded these rows", "Run again."
                     )
-            yield position_step(self._pipeline, stage, value)
+            yield position_step(self._pipeline, stage, move.value)
