@@ -25,14 +25,13 @@ def blocks(page, language):
 @pytest.fixture
 def _guide_files(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name, text in re.findall(
-        r"^`([\w.]+)`:\n\n```\w+\n(.*?)```", PAGES["plugins.md"] + PAGES["increments.md"], re.DOTALL | re.MULTILINE
-    ):
+    guides = PAGES["plugins.md"] + PAGES["increments.md"] + PAGES["databases.md"]
+    for name, text in re.findall(r"^`([\w.]+)`:\n\n```\w+\n(.*?)```", guides, re.DOTALL | re.MULTILINE):
         Path(name).write_text(text)
 
 
 @pytest.mark.usefixtures("_guide_files")
-@pytest.mark.parametrize("page", ["plugins.md", "commands.md", "increments.md"])
+@pytest.mark.parametrize("page", ["plugins.md", "commands.md", "increments.md", "databases.md"])
 def test_commands_print_what_is_shown(page):
     (block,) = blocks(page, "console")
     for example in block.split("$ headrace ")[1:]:

@@ -48,6 +48,8 @@ def test_those_that_lack_nothing_run_with_only_their_paths_changed(lacking, spar
     for path in (path for path, stages in lacking.items() if not stages):
         export, output = json.loads(path.read_bytes()), tmp_path / path.stem
         plugins = {stage["plugin"]["type"]: stage["plugin"]["properties"] for stage in export["config"]["stages"]}
+        if any("connectionString" in properties for properties in plugins.values()):
+            continue  # The database tests run these, on a server of their own.
         plugins["batchsource"]["path"], plugins["batchsink"]["path"] = str(tmp_path / "input.csv"), str(output)
         report = run_pipeline(export)
         assert report.status == "COMPLETED", report.failure

@@ -64,10 +64,11 @@ def _parsed(text: str, is_jdbc: bool) -> URL:
         path, _, query = text.partition(":")[2].removeprefix("file:").partition("?")
         return URL.create("sqlite", database=path, query=_pairs(unquote(query).replace("&", ";")))
     try:
-        url = make_url(text)
+        # An @ in a parameter would be taken for the end of a password.
+        url = make_url(re.sub(r"\?\w+=.*", lambda query: query[0].replace("@", "%40"), text))
     except (ArgumentError, ValueError):
         url = None
-    if url is None or "@" in (url.host or ""):
+    if url is None or (scheme != "sqlite" and "@" in f"{url.host}{url.database}"):
         raise PluginError(
             "the connection string is not a URL",
             'Write it as postgresql://host:5432/database, and give the password in "password".',

@@ -70,11 +70,12 @@ class Load:
         if self.mode == "overwrite":
             connection.execute(self.target.clause().delete())
 
-    def apply(self, connection: sa.Connection) -> None:
+    def apply(self, database: Database, connection: sa.Connection) -> None:
         target, staged = self.target.clause(self.columns), self.staged.clause([*self.columns, ATTEMPT, ROW])
         counts = staged.c[ATTEMPT].in_(sa.select(*self.attempts.clause([ATTEMPT]).c))
         if self.mode != "upsert":
-            rows = sa.select(*(staged.c[name] for name in self.columns)).where(counts).order_by(staged.c[ROW])
+            rows = sa.select(*(staged.c[name] for name in self.columns)).where(counts)
+            rows = rows.order_by(staged.c[ROW]) if database.INSERTS_IN_ORDER else rows
             connection.execute(target.insert().from_select(self.columns, rows))
             return
         # The databases' own upserts need every required column, and MariaDB's matches any unique key, not only ours.

@@ -67,7 +67,7 @@ class DatabasePublisher(Publisher):
         with ExitStack() as stack:
             connection = stack.enter_context(self._database.connect(f"write {tables}"))
             with self._database.all_or_nothing(connection):
-                _apply(connection, [load for load in self._loads if load.claim(connection)])
+                _apply(self._database, connection, [load for load in self._loads if load.claim(connection)])
             self._open, self._connection = stack.pop_all(), connection
 
     def publish(self) -> None:
@@ -89,14 +89,14 @@ class DatabasePublisher(Publisher):
         self._database.remove_staging()
 
 
-def _apply(connection: sa.Connection, loads: Sequence[Load]) -> None:
+def _apply(database: Database, connection: sa.Connection, loads: Sequence[Load]) -> None:
     for statement in (statement for load in loads for statement in load.before):
         run_as_typed(connection, statement)
     ordered = _parents_first(connection, loads)
     for load in reversed(ordered):
         load.erase(connection)
     for load in ordered:
-        load.apply(connection)
+        load.apply(database, connection)
     for statement in (statement for load in loads for statement in load.after):
         run_as_typed(connection, statement)
 

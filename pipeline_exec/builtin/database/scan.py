@@ -39,8 +39,8 @@ class Scan:
     ranges: Sequence[Range]
 
     def read(self, split: Where) -> Iterator[pa.RecordBatch | Rejected]:
-        query, width = attrs.evolve(self.query, split=split), len(self.columns)
         columns = [self.columns[name] for name in self.schema.names]
+        query, width = attrs.evolve(self.query, split=split), len(columns)
         with query.database.connect("read") as connection:
             for part in self.ranges:
                 listed = unpacked(part.listed)

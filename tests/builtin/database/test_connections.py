@@ -19,7 +19,7 @@ from tests.builtin.stages import faults
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ("jdbc:postgresql://h:5432/d?user=u&password=p%40&currentSchema=s", "postgresql+psycopg://u:p%40@h:5432/d?options=-csearch_path%3Ds"),
+        ("jdbc:postgresql://h:5432/d?user=u&password=p@&currentSchema=s", "postgresql+psycopg://u:p%40@h:5432/d?options=-csearch_path%3Ds"),
         ("JDBC:MySQL://h/d?useUnicode=true&useSSL=false&serverTimezone=UTC", "mysql+pymysql://h/d"),
         ("jdbc:mariadb://h/d?connectTimeout=5000", "mysql+pymysql://h/d?connect_timeout=5"),
         ("postgres://u@h/d?sslmode=require", "postgresql+psycopg://u@h/d?sslmode=require"),
@@ -55,6 +55,13 @@ def test_a_saved_connection_with_a_jdbc_url(server):
     assert servers.PASSWORD not in repr(source.config)
 
 
+def test_a_url_that_asks_for_tls_does_not_connect_without(server):
+    url, flag = server.url, "useSSL" if server.kind == "mysql" else "ssl"
+    jdbc = f"jdbc:{server.kind}://{url.host}:{url.port}/{url.database}?{flag}=true"
+    with pytest.raises(PluginError, match=r"cannot connect .*SSL"):
+        server.read(connectionString=jdbc, user=servers.USER, password=servers.PASSWORD, importQuery="SELECT 1")
+
+
 TABLE = {"connectionString": "a.db", "tableName": "t"}
 
 
@@ -67,6 +74,7 @@ TABLE = {"connectionString": "a.db", "tableName": "t"}
         (DatabaseSource, TABLE | {"connectionString": "jdbc:oracle:thin:u/hunter2@h"}, "jdbc:oracle URLs"),
         (DatabaseSource, TABLE | {"connectionString": "mysql://u:hunter2@h:port/d"}, "is not a URL"),
         (DatabaseSource, TABLE | {"connectionString": "mysql://u:a@hunter2@h/d"}, "is not a URL"),
+        (DatabaseSource, TABLE | {"connectionString": "mysql://u:a@b/hunter2@h/d"}, "is not a URL"),
         (DatabaseSource, TABLE | {"connectionString": "host=h password=hunter2"}, "is not a URL"),
         (DatabaseSource, TABLE | {"connectionString": "jdbc:mysql://h/d?tinyInt1isBit=false"}, "no counterpart"),
         (DatabaseSource, TABLE | {"connectionString": "sqlite://"}, "names no file"),

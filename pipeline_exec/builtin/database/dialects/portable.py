@@ -55,6 +55,8 @@ class Database:
 
     QUOTE: ClassVar[str] = '"'
     TABLE_OPTIONS: ClassVar[str] = ""
+    INSERTS_IN_ORDER: ClassVar[bool] = True
+    """Whether the order of inserts shows, in how rows are read or in a foreign key that is checked row by row."""
     TYPE_NAMES: ClassVar[Mapping[Kind, str]] = {
         Kind.BOOLEAN: "BOOLEAN",
         Kind.INT: "INTEGER",

@@ -38,6 +38,7 @@ _SETTINGS = {
 
 
 class Postgres(Database):
+    INSERTS_IN_ORDER = False
     TYPE_NAMES: ClassVar[Mapping[Kind, str]] = {
         **Database.TYPE_NAMES,
         **dict.fromkeys((Kind.ARRAY, Kind.MAP, Kind.RECORD), "JSON"),
@@ -92,6 +93,8 @@ class Postgres(Database):
         from pipeline_exec.builtin.database.dialects.postgres_copy import copy_in
 
         with connection.begin():
+            # The driver's own commit, which accepts these rows, waits for the disk.
+            connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
             statement = _for_driver(connection, f"COPY {self.quoted(table)} FROM STDIN (FORMAT csv)", {})
             copy_in(connection.connection.cursor(), statement, names, columns)
 
