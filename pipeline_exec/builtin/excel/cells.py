@@ -32,7 +32,9 @@ def as_text(cell: Any, kind: Kind = Kind.STRING) -> str:
     if cell.is_integer() and abs(cell) < _LONGEST_PLAIN_NUMBER:
         return str(int(Decimal(repr(cell))))
     # A spreadsheet keeps 15 digits. The rest is the noise of binary arithmetic, as in 3 * 19.99.
-    return f"{Decimal(f'{cell:.15g}'):f}" if kind in _EXACT_KINDS else repr(cell)
+    if kind in _EXACT_KINDS:
+        return f"{Decimal(f'{cell:.15g}'):f}"
+    return f"{Decimal(repr(cell)):f}" if 1 / _LONGEST_PLAIN_NUMBER < abs(cell) < 1 else repr(cell)
 
 
 def convert_cells(cells: Sequence[Any], field: Field, notation: Notation, trim: bool) -> tuple[pa.Array, Faults]:

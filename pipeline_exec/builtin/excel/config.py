@@ -65,13 +65,16 @@ class ExcelConfig:
     """The fields to read. Without it, those that the next stages take, or else every column as text."""
     skip_first_row: bool | None = None
     """The first row that is not empty is a header, whose names meet the fields whatever their case. Unset, true unless
-    columns are chosen by letter. With false, the fields of `schema` are the columns from A on."""
+    columns are chosen by letter; the header must then be the very first row after `skipRows`. With false, the fields
+    of `schema` are the columns from A on."""
     skip_rows: int | None = attrs.field(default=None, validator=attrs.validators.optional(attrs.validators.ge(0)))
     """Rows to skip at the top, such as a title. Unset, the header is the first of 30 rows that names the fields."""
     rows_limit: int | None = attrs.field(default=None, validator=attrs.validators.optional(attrs.validators.ge(0)))
     """The most rows to read from each file."""
     terminate_if_empty_row: bool = False
     """Fail on an empty row among the data. Otherwise it is skipped and counted."""
+    total_rows: Literal["reject", "skip", "keep"] = "reject"
+    """What becomes of a row that seems to add up those above it. Skipped ones are counted as `total_rows`."""
 
     column_list: tuple[str, ...] = attrs.field(default=(), validator=_check_letters)
     """Chooses columns by letter, as CDAP does: `A,C`. The fields `file` and `sheet` come first."""
@@ -100,8 +103,8 @@ class ExcelConfig:
     if_error_record: Literal["Exit on error", "Ignore error and continue", "Write to error dataset"] | None = (
         attrs.field(default=None, validator=_check_on_error)
     )
-    """Unset, a bad row is rejected. The first choice fails the run, the second logs, counts and skips the row, and the
-    third is not supported."""
+    """Unset, a bad row is rejected. The first choice fails the run, the second skips the row and counts it as
+    `skipped_rows`, and the third is not supported."""
     error_dataset_name: str | None = None
     """Has no effect."""
     reprocess: bool = True

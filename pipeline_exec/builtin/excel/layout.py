@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Sequence
 from itertools import islice
 
@@ -16,9 +14,9 @@ from pipeline_exec.builtin.excel.config import ExcelConfig
 from pipeline_exec.builtin.excel.sheet import Row, Sheet
 from pipeline_exec.builtin.files.readers import Request, match_columns
 from pipeline_exec.builtin.files.wording import folded, listed
+from pipeline_exec.builtin.remedies import reworded
 
 _ROWS_SEARCHED = 30
-_TOTAL = re.compile(r"\s*(grand\s+)?(totals?|sum)\b", re.IGNORECASE)
 
 
 @attrs.frozen
@@ -43,6 +41,11 @@ class Layout:
         if not top:
             return None
         if config.lettered:
+            if config.has_header and top[0][0] > (first := (config.skip_rows or 0) + 1):
+                raise PluginError(
+                    f"row {first} of {sheet} is empty, so row {top[0][0]} may be a header or data",
+                    f'Set "skipRows" to {top[0][0] - 1} if it is the header, or else "skipFirstRow" to false.',
+                )
             names = {column_index(letters): field.name for letters, field in config.lettered.items()}
             return cls(sheet, config, top[0][0] - (not config.has_header), names)
         if not config.has_header:
@@ -55,19 +58,13 @@ class Layout:
     def locate(self, request: Request) -> dict[str, int]:
         """Return the index of each field's column."""
         indexes = list(self.names)
-        found = match_columns(self.sheet.file, list(self.names.values()), request)
+        default = "give the field a default"
+        with (
+            reworded('give a "schema" with "columnsBy" set to position', 'choose columns by letter in "columnList"'),
+            reworded(default, 'remove the field from "schema"' if self.config.schema else default),
+        ):
+            found = match_columns(self.sheet.file, list(self.names.values()), request)
         return {name: indexes[place] for name, place in found.items()}
-
-    def is_total(self, row: Row) -> bool:
-        """Whether a row is labelled as a total, and also holds the sum of a column above it."""
-        number, cells = row
-        if not any(isinstance(cell, str) and _TOTAL.match(cell) for cell in cells):
-            return False
-        sums = {index: 0.0 for index, cell in enumerate(cells) if type(cell) in (int, float) and cell}
-        for _, above in islice(self.sheet.rows(), self.rows_above, number - 1):
-            for index in sums:
-                sums[index] += above[index] if type(above[index]) in (int, float) else 0
-        return any(math.isclose(cells[index], total) for index, total in sums.items())
 
     def unread(self, request: Request) -> list[int]:
         """Return the columns that must be empty, because every column is wanted but nothing would receive them."""

@@ -15,6 +15,7 @@ from pipeline_exec.builtin.excel.cells import as_text, convert_cells, is_empty
 from pipeline_exec.builtin.excel.config import ExcelConfig
 from pipeline_exec.builtin.excel.layout import Layout
 from pipeline_exec.builtin.excel.sheet import Row, Sheet
+from pipeline_exec.builtin.excel.totals import Totals
 from pipeline_exec.builtin.files.listing import InputFile
 from pipeline_exec.builtin.files.readers import TEXT, Request, Rows
 from pipeline_exec.builtin.files.scan import Scan
@@ -22,6 +23,7 @@ from pipeline_exec.builtin.files.text_values import Faults
 from pipeline_exec.builtin.files.wording import listed
 
 _CELLS_PER_BATCH = 200_000
+_TOTAL = 'the row seems to add up those above it. Set "totalRows" to skip if it does, or to keep if it is data'
 
 
 def fields_of(config: ExcelConfig, file: InputFile, known: Sequence[Field]) -> list[Field] | None:
@@ -29,6 +31,10 @@ def fields_of(config: ExcelConfig, file: InputFile, known: Sequence[Field]) -> l
     sought = [field for field in known if field.name != config.sheet_column]
     layout = Layout.of(Sheet.open(file, config.chosen_sheet), config, sought)
     return [Field(name, TEXT) for name in layout.names.values()] if layout else None
+
+
+def _raw(row: Row) -> str:
+    return to_json([as_text(cell) for cell in row[1]])
 
 
 @attrs.frozen
@@ -50,7 +56,7 @@ class WorkbookReader:
                 self.logger.warning("Skipped row %s of %s: %s", item.position, file, item.message)
                 self.scan.count("skipped_rows", 1)
 
-    def _batches(self, file: InputFile) -> Iterator[Rows]:
+    def _batches(self, file: InputFile) -> Iterator[Rows | Rejected]:
         request = self.scan.request(file)
         request = attrs.evolve(request, fields=[f for f in request.fields if f.name != self.config.sheet_column])
         sheet = Sheet.open(file, self.config.chosen_sheet)
@@ -59,8 +65,18 @@ class WorkbookReader:
             if sheet.passed_over:
                 self.logger.warning("Reading %s, and not %s", sheet, listed(sheet.passed_over))
             rows = islice(self._filled(sheet, islice(sheet.rows(), layout.rows_above, None)), self.config.rows_limit)
+            totals = Totals(sheet.summing_rows)
             while batch := list(islice(rows, 1 + _CELLS_PER_BATCH // sheet.width)):
-                yield self._converted(batch, layout, request, indexes)
+                data = []
+                for row in batch:
+                    if self.config.total_rows == "keep" or not totals.is_total(row):
+                        data.append(row)
+                    elif self.config.total_rows == "skip":
+                        self.scan.count("total_rows", 1)
+                    else:
+                        yield Rejected(_raw(row), _TOTAL, file=str(file), position=row[0])
+                if data:
+                    yield self._converted(data, layout, request, indexes)
 
     def _filled(self, sheet: Sheet, rows: Iterable[Row]) -> Iterator[Row]:
         gap = 0
@@ -90,15 +106,12 @@ class WorkbookReader:
             columns[self.config.sheet_column] = pa.repeat(layout.sheet.name, len(batch))
 
         def origin(row: int) -> tuple[str, int]:
-            number, cells = batch[row]
-            return to_json([as_text(cell) for cell in cells]), number
+            return _raw(batch[row]), batch[row][0]
 
         return Rows(len(batch), columns, origin, faults | dict(self._misplaced(batch, layout, request)))
 
     def _misplaced(self, batch: list[Row], layout: Layout, request: Request) -> Iterator[tuple[int, str]]:
-        """Find the rows that are headers or totals, and those with a value that no field would receive."""
-        if layout.is_total(batch[-1]):
-            yield len(batch) - 1, 'the row holds the totals of those above. Remove it, or allow it with "errorLimit"'
+        """Find the rows that are headers, and those with a value that no field would receive."""
         unread = layout.unread(request)
         names = layout.names if len(layout.names) > 1 and max(layout.names) < layout.sheet.width else {}
         for row, (_, cells) in enumerate(batch):

@@ -6,7 +6,7 @@ import contextlib
 import io
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from itertools import chain, islice, repeat
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -47,6 +47,7 @@ class Sheet:
     _height: int
     _cells: CalamineSheet
     _unusable: Mapping[int, Mapping[int, Unusable]]
+    summing_rows: Container[int] = ()
 
     @classmethod
     def open(cls, file: InputFile, chosen: str | int | None) -> Sheet:
@@ -67,9 +68,8 @@ class Sheet:
         height, width = (edge + 1 for edge in cells.end or (-1, -1))
         if not survey:
             return cls(file, name, passed_over, width, height, cells, {})
-        return cls(
-            file, name, passed_over, max(width, survey.width), max(height, survey.height), cells, survey.unusable
-        )
+        width, height = max(width, survey.width), max(height, survey.height)
+        return cls(file, name, passed_over, width, height, cells, survey.unusable, survey.summing_rows)
 
     def rows(self) -> Iterator[Row]:
         # Calamine's rows start at the first row of the sheet, but at the first column that is used.

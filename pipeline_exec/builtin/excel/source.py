@@ -23,7 +23,9 @@ from pipeline_api import (
 )
 from pipeline_exec.builtin.excel.config import ExcelConfig
 from pipeline_exec.builtin.extras import has_extra
+from pipeline_exec.builtin.files.increments import identity
 from pipeline_exec.builtin.files.listing import InputFile, list_files
+from pipeline_exec.builtin.remedies import reworded
 
 # Excel keeps such a file beside each workbook that is open.
 _LOCK_PREFIX = "~$"
@@ -77,7 +79,8 @@ class Excel(SparkSource[DynamicRecord]):
         files = workbooks if config.reprocess else self._unread(context, workbooks)
         context.metrics.count("files", len(files))
         if self._takes_all:
-            schema = discover_schema(functools.partial(fields_of, config), files or workbooks, self._known, shared)
+            with reworded('"path"', '"filePath" and "sheet"'):
+                schema = discover_schema(functools.partial(fields_of, config), files or workbooks, self._known, shared)
         else:
             schema = Schema(self._known)
         scan = Scan(shared, schema, self._takes_all, context.time_zone, context.metrics.count)
@@ -86,7 +89,8 @@ class Excel(SparkSource[DynamicRecord]):
 
     def _workbooks(self) -> list[InputFile]:
         path, pattern = self.config.file_path, self.config.file_pattern or ""
-        files = list_files(path, missing_ok=True)
+        with reworded('Set "recursive" to true', 'Reach them with a glob in "filePath", such as books/*/*.xlsx'):
+            files = list_files(path, missing_ok=True)
         workbooks = [
             file for file in files if re.search(pattern, str(file)) and not file.location.name.startswith(_LOCK_PREFIX)
         ]
@@ -101,9 +105,9 @@ class Excel(SparkSource[DynamicRecord]):
         now, days = context.logical_start_time, self.config.table_expiry_period
         seen, unread = context.get_position({}), []
         for file in files:
-            version, last = [file.size, file.modified_ns], seen.get(str(file), {})
+            version, last = [file.size, file.modified_ns], seen.get(identity(file), {})
             if last.get("version") != version or (days and (now - dt.datetime.fromisoformat(last["at"])).days >= days):
-                seen[str(file)] = {"version": version, "at": now.isoformat()}
+                seen[identity(file)] = {"version": version, "at": now.isoformat()}
                 unread.append(file)
-        context.set_position({str(file): seen[str(file)] for file in files})
+        context.set_position({key: seen[key] for key in map(identity, files)})
         return unread

@@ -1,4 +1,4 @@
-"""What calamine does not tell about an xlsx sheet: how far it reaches, and which cells have no usable value.
+"""What calamine does not tell about an xlsx sheet: how far it reaches, its totals, and its unusable cells.
 
 It reads an error value, and a formula that was never calculated, as an empty cell. It also allocates the whole
 rectangle around the cells at once, so one stray cell in a far corner would exhaust the memory.
@@ -7,6 +7,7 @@ rectangle around the cells at once, so one stray cell in a far corner would exha
 from __future__ import annotations
 
 import posixpath
+import re
 from collections import defaultdict
 from xml.etree import ElementTree
 from xml.parsers import expat
@@ -17,6 +18,10 @@ import attrs
 from pipeline_exec.builtin.excel.addresses import column_index
 
 WORKBOOK_PART = "xl/workbook.xml"
+
+_RANGE_SUM = re.compile(r"(?:SUM\(|SUBTOTAL\(\d+,)\$?([A-Z]{1,3})\$?\d+:\$?\1\$?(\d{1,7})\)", re.IGNORECASE)
+# As in the total row of an Excel table.
+_TABLE_SUM = re.compile(r"SUBTOTAL\(109,\w*\[[^][@]+\]\)", re.IGNORECASE)
 
 
 @attrs.frozen
@@ -36,6 +41,8 @@ class Survey:
     def __init__(self, archive: ZipFile, sheet: str) -> None:
         self.unusable: defaultdict[int, dict[int, Unusable]] = defaultdict(dict)
         """By row, then by column."""
+        self.summing_rows: set[int] = set()
+        """The numbers, from 1, of the rows with a formula that adds up the cells above it."""
         self.height = self.width = 0
         self._row = self._column = -1
         self._cell_type = self._text = ""
@@ -65,6 +72,8 @@ class Survey:
 
     def _end(self, tag: str) -> None:
         match tag.rpartition(" ")[2]:
+            case "f" if self._sums_its_column(self._text):
+                self.summing_rows.add(self._row + 1)
             case "v" | "is":
                 self._has_value = bool(self._text) or self._cell_type in ("str", "inlineStr")
                 if self._cell_type == "e" and self._text:
@@ -73,6 +82,11 @@ class Survey:
                 self.height, self.width = max(self.height, self._row + 1), max(self.width, self._column + 1)
                 if not self._has_value:
                     self.unusable[self._row][self._column] = Unusable(None)
+
+    def _sums_its_column(self, formula: str) -> bool:
+        if match := _RANGE_SUM.fullmatch(formula):
+            return column_index(match[1]) == self._column and int(match[2]) <= self._row
+        return bool(_TABLE_SUM.fullmatch(formula))
 
 
 def _part_of(archive: ZipFile, sheet: str) -> str:

@@ -66,6 +66,7 @@ def rejects(result):
         (dt.timedelta(hours=30), "duration", dt.timedelta(hours=30)),
         (True, "string", "true"),
         (False, "boolean", False),
+        (0.00001, "string", "0.00001"),
         (3, "int", 3),
         (1.234, "double", 1.234),
         (1e-7, "decimal(9,8)", Decimal("1e-7")),
@@ -149,10 +150,63 @@ def test_rows_that_are_not_data_are_rejected():
     ]
 
 
-def test_a_last_row_of_totals_is_rejected_but_an_item_of_that_name_is_not():
-    result = read([*PRICES, ["Total:", 6.5]], schema=SCHEMA)
-    assert (result.output, [error.position for error in result.errors]) == (EXPECTED, [4])
-    assert len(read([*PRICES, ["Total", 7]], schema=SCHEMA).output) == 3
+ITEMS = [["item", "qty"], ["a", 5], ["b", 6]]
+
+
+@pytest.mark.parametrize(
+    ("rest", "totals"),
+    [
+        ([["Total:", 11]], [4]),
+        ([["Total", "11"]], [4]),
+        ([["Total", 11], [], ["Source: ERP"]], [4]),
+        ([[None, 11]], [4]),
+        ([["North Total", 11], ["c", 2], ["Subtotal", 2], ["Grand Total", 13]], [4, 6, 7]),
+        ([["Total", 7]], []),
+        ([["Total Care", 6]], []),
+        ([["c", 11], [None, 3]], []),
+    ],
+)
+def test_a_row_of_totals_is_rejected_wherever_it_is(rest, totals):
+    result = read([*ITEMS, *rest])
+    assert [error.position for error in result.errors] == totals
+    assert len(result.output) == 2 + len(list(filter(None, rest))) - len(totals)
+
+
+@pytest.mark.parametrize("rows", [[["Widget", 5], ["Total Care", 5]], [["a", 5, 1], ["b", 6, 2], ["Total Care", 4, 3]]])
+def test_an_item_whose_name_starts_with_total_is_data(rows):
+    result = read(rows, skipFirstRow=False)
+    assert (len(result.output), result.errors) == (len(rows), [])
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_total"),
+    [("=SUM(B2:B3)", True), ("=SUBTOTAL(109,Stock[qty])", True), ("=SUM(C2:C3)", False), ("=SUM(B5:B6)", False)],
+)
+def test_a_formula_that_sums_the_cells_above_it_marks_a_total(formula, is_total):
+    save([*ITEMS, ["all", formula]], replacing=("<v />", "<v>11</v>"))
+    assert len(read().errors) == is_total
+
+
+def test_totals_can_be_skipped_or_kept():
+    save([*ITEMS, ["Total", 11]])
+    assert '"totalRows"' in read().errors[0].message
+    skipped, kept = read(totalRows="skip"), read(totalRows="keep")
+    assert (len(skipped.output), skipped.errors, skipped.metrics["total_rows"]) == (2, [], 1)
+    assert (len(kept.output), kept.errors) == (3, [])
+    assert read(ifErrorRecord="Ignore error and continue").metrics["skipped_rows"] == 1
+
+
+def test_with_letters_a_blank_first_row_leaves_the_header_in_doubt():
+    with pytest.raises(PluginError, match=r'row 2 may be a header or data. Set "skipRows" to 1'):
+        read([[], *PRICES], columnList="A", skipFirstRow=True)
+    assert [row["A"] for row in read(columnList="A", skipFirstRow=True, skipRows=1).output] == ["a-1", "b-2"]
+    assert len(read(columnList="A", skipFirstRow=False).output) == 3
+
+
+def test_a_file_is_remembered_however_it_is_reached(tmp_path):
+    seen = read(PRICES, reprocess=False).position
+    (tmp_path / "link").symlink_to(tmp_path)
+    assert read(position=seen, reprocess=False, filePath="link/book.xlsx").output == []
 
 
 @pytest.mark.parametrize("cover", [[], [["Exported today"], ["by the shop"]]])
@@ -227,7 +281,9 @@ def test_a_file_is_read_again_only_once_it_changes_or_expires():
     [
         ([["Price list"], [], *PRICES], {}, 'may be a title. Set "skipRows" to 2'),
         (PRICES, {"schema": "sku string, cost double"}, 'no column "cost"; its columns are "SKU", "Price"'),
-        ([["a", "a"], [1, 2]], {}, '2 columns named "a"'),
+        ([["a", "a"], [1, 2]], {}, '2 columns named "a". Rename one, or choose columns by letter'),
+        (PRICES, {"schema": "sku string, cost double"}, 'remove the field from "schema"'),
+        ([], {}, 'Check "filePath" and "sheet"'),
         (PRICES, {"sheet": "Stock"}, 'has no sheet "Stock". Its sheets, numbered from 0, are "Prices"'),
         (PRICES, {"sheet": "Sheet Number", "sheetValue": "1"}, 'has no sheet "1"'),
         ([*PRICES, [], ["c", 1]], {"terminateIfEmptyRow": True}, 'row 4 of the sheet "Prices"'),
