@@ -21,6 +21,9 @@ from pipeline_api import (
     SparkSource,
 )
 from pipeline_exec.builtin.columns import check_fields, suggestion
+from pipeline_exec.builtin.files.notation import Notation
+from pipeline_exec.builtin.remedies import reworded
+from pipeline_exec.builtin.tables.fitting import fitted
 
 if TYPE_CHECKING:
     from pyspark import RDD
@@ -96,7 +99,8 @@ class TableSource(SparkSource[DynamicRecord]):
         configurer.set_output_schema(None)
         schema = self.config.schema or (None if configurer.wants_all_fields else configurer.wanted_schema)
         if schema is None:
-            configurer.add_failure("the fields to read are unknown", "List them here.", property="schema")
+            remedy = "List them here. `headrace datasets` prints the stored types."
+            configurer.add_failure("the fields to read are unknown", remedy, property="schema")
             return
         if self.config.schema:
             check_fields(configurer, self.config.row_field, _KEY, schema)
@@ -104,7 +108,12 @@ class TableSource(SparkSource[DynamicRecord]):
         configurer.set_output_schema(self._schema)
 
     def read(self, context: SparkExecutionPluginContext) -> RDD[Any]:
-        return context.from_dataset(self.config.name).map(functools.partial(_as_row, self.config, self._schema))
+        with reworded("To start with an empty one, call create_dataset", "A Table sink must write it first"):
+            pairs = context.from_dataset(self.config.name)
+        rows = pairs.map(functools.partial(_as_row, self.config, self._schema))
+        return rows.map(
+            functools.partial(fitted, self._schema, Notation(decimal_mark=".", time_zone=context.time_zone))
+        )
 
 
 def _as_row(config: TableSource.Config, schema: Schema, pair: tuple[Any, Any]) -> DynamicRecord:

@@ -123,7 +123,12 @@ class _SetSink(DataFrameSink):
 
     def run(self, context: SparkExecutionPluginContext, frame: DataFrame) -> None:
         moment = context.logical_start_time - self.config.partition_offset
-        self._files(self.config.folder_of(moment, context.time_zone)).run(context, frame)
+        folder = self.config.folder_of(moment, context.time_zone)
+        if self.config.append_to_partition == "No" and list_files(str(folder), recursive=True, missing_ok=True):
+            raise PluginError(
+                f"the partition {folder} already exists", 'Set "appendToPartition" to Yes to add to it, or remove it.'
+            )
+        self._files(folder).run(context, frame)
 
 
 class _SetSource(SparkSource[DynamicRecord]):
@@ -150,9 +155,18 @@ class _SetSource(SparkSource[DynamicRecord]):
         if not config.base.exists():
             raise PluginError(f"{config.base} does not exist", 'Correct "name" or "basePath".')
         end = context.logical_start_time - config.delay
+        start = end - config.duration
         files = list_files(str(config.base), recursive=True)
-        due = [file for file in files if end - config.duration <= config.time_of(file, context.time_zone) < end]
-        return self._files.read_files(context, due)
+        due = [file for file in files if start <= config.time_of(file, context.time_zone) < end]
+        try:
+            return self._files.read_files(context, due)
+        except PluginError:
+            if due:
+                raise
+            raise PluginError(
+                f"{config.base} has no partition from {start} until {end}, so the columns are unknown",
+                'Check "duration" and "delay", or give the stage a "schema" to read an empty window as no rows.',
+            ) from None
 
 
 class AvroSetSink(_SetSink):

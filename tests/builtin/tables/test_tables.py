@@ -47,6 +47,21 @@ def test_the_source_names_a_field_that_the_dataset_lacks():
         run_plugin(TableSource, properties=BY_SKU | {"schema": STOCK}, datasets={"stock": {"a": {"qnty": 1}}})
 
 
+def test_the_source_converts_stored_values_and_rejects_those_that_do_not_fit():
+    stored = rows_of("qty long, price decimal(6,3)", (1, Decimal("1.125")), (None, None), (2**40, None))
+    properties = BY_SKU | {"schema": "sku string, qty int not null, price double"}
+    result = run_plugin(TableSource, properties=properties, datasets={"stock": dict(enumerate(stored))})
+    assert result.output == [{"sku": "0", "qty": 1, "price": 1.125}]
+    null, large = (error.message for error in result.errors)
+    assert null == "qty is required, but has no value"
+    assert large.startswith(f"qty is {2**40}, which")
+
+
+def test_a_missing_dataset_is_explained_without_python(spark):
+    stages = [stage("load", "batchsource/Table", **BY_SKU, schema=STOCK), stage("bin", "batchsink/Trash")]
+    assert "A Table sink must write it first" in str(run_pipeline(pipeline(stages, "load > bin")).failure)
+
+
 def test_a_table_and_a_file_set_carry_rows_to_a_later_phase(spark):
     Path("stock.csv").write_text("a,1,1.50\nb,2,\na,3,2.25\n")
     stages = [
@@ -73,6 +88,8 @@ def test_an_avro_set_reads_back_the_partition_that_it_wrote(spark):
         assert Path(path).parent == Path("set/2025/02/28/21").absolute()
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_bytes(content)
+    with pytest.raises(PluginError, match=r'already exists. Set "appendToPartition"'):
+        run_plugin(AvroSetSink, rows, schema=STOCK, properties=properties, logical_start_time=NOON)
     window = shared | {"duration": "1h", "delay": "23h"}
     assert run_plugin(AvroSetSource, properties=window, logical_start_time=NOON, real_spark=True).output == rows
 
@@ -85,6 +102,12 @@ def test_a_window_holds_its_start_and_not_its_end():
     properties = {"name": "set", "duration": "2h", "delay": "1h"}
     output = run_plugin(ParquetSetSource, properties=properties, logical_start_time=NOON).output
     assert output == [{"hour": 9}, {"hour": 10}]
+    empty = properties | {"delay": "9h"}
+    with pytest.raises(PluginError, match="has no partition from 2025-03-01 01:00"):
+        run_plugin(ParquetSetSource, properties=empty, logical_start_time=NOON)
+    assert (
+        run_plugin(ParquetSetSource, properties=empty | {"schema": "hour long"}, logical_start_time=NOON).output == []
+    )
     with pytest.raises(PluginError, match="does not tell a time"):
         run_plugin(ParquetSetSource, properties=properties | {"filePathFormat": "yyyy"})
 
@@ -95,7 +118,7 @@ def test_a_window_holds_its_start_and_not_its_end():
         (TableSink, BY_SKU | {"schema.row.field": "SKU"}, 'Did you mean "sku"?'),
         (TableSink, BY_SKU | {"schema.row.field": "the tags"}, "not nested"),
         (TableSink, BY_SKU | {"name": "a/b"}, "cannot name a dataset"),
-        (TableSource, BY_SKU, "schema: the fields to read are unknown"),
+        (TableSource, BY_SKU, "are unknown. List them here. `headrace datasets`"),
         (AvroSetSink, {"name": "x"}, 'avro cannot name a field "the tags"'),
         (ParquetSetSink, {"name": "x", "compressionCodec": "LZO"}, 'cannot be compressed with "LZO"'),
         (ParquetSetSink, {"name": "x", "cleanPartitionsOlderThan": "7d"}, "cleanPartitionsOlderThan: deleting"),
