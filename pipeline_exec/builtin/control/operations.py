@@ -12,6 +12,7 @@ from pipeline_api import PluginError, to_json
 Number = int | Decimal
 
 _NUMERAL = re.compile(r"[+-]?(?:[0-9]{1,38}(?:\.[0-9]{0,38})?|\.[0-9]{1,38})(?:[eE][+-]?[0-9]{1,2})?")
+_PLACEHOLDER = re.compile(r"%(?:(?:[1-9][0-9]?)?s|(?:0?[1-9][0-9]?)?d|.?)", re.DOTALL)
 
 
 def truth(value: object) -> bool:
@@ -85,6 +86,27 @@ def _unquote(value: object) -> str:
     return re.sub(r"""\A(['"])(.*)\1\Z""", r"\2", _text(value), flags=re.DOTALL)
 
 
+def _format(pattern: object = "", *values: object) -> str:
+    """The part of Java's `String.format` for text and whole numbers."""
+    remaining = list(values)
+
+    def fill(match: re.Match[str]) -> str:
+        if match[0] == "%%":
+            return "%"
+        if not match[0].endswith(("s", "d")):
+            raise PluginError(f"the format {to_json(pattern)} is not supported", "Use %s, %d, %5s, %05d or %%.")
+        if not remaining:
+            raise PluginError(f"the format {to_json(pattern)} has no value for {match[0]}", "Add one to the call.")
+        value = remaining.pop(0)
+        if match[0].endswith("s"):
+            return match[0] % _text(value)
+        if (number := _number(value)) != int(number):
+            raise PluginError(f"{number} is not a whole number, which {match[0]} needs", "Use %s, or math:round.")
+        return match[0] % int(number)
+
+    return _PLACEHOLDER.sub(fill, _text(pattern))
+
+
 def _length(value: object) -> int:
     return 0 if value is None else len(value if isinstance(value, list) else _text(value))
 
@@ -113,6 +135,7 @@ OPERATIONS: dict[str, tuple[int | None, Callable[..., object]]] = {
     "toInteger": (1, _on_numbers(int)),
     "concat": (2, lambda *parts: "".join(_text(part) for part in parts if part is not None)),
     "coalesce": (None, lambda *values: next((value for value in values if value is not None), None)),
+    "format": (None, _format),
     "strlen": (1, _length),
     "size": (1, _length),
     "isnull": (1, lambda value: value is None),

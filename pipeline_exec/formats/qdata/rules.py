@@ -70,15 +70,22 @@ def _keep_first(config: Node) -> Properties:
     return {"keepFirst": {"fields": keys, "orderBy": [":".join(key) for key in order], "numeric": ordered}}
 
 
+def _has_code(config: Node, key: str, code: int) -> bool:
+    """For a key that must be set, and whose other codes all mean one thing."""
+    if (number := config.number(key)) is None:
+        raise HeadraceError(f'"{key}" is missing or empty', "Set it.")
+    return number == code
+
+
 def _expiration(config: Node) -> Properties:
     rule: Properties = {"field": _column(config)}
-    if config.choice("dataRange", {"0": True, "1": False}):
+    if _has_code(config, "dataRange", 0):
         unit = config.choice("dataRangeType", {"1": "days", "2": "months", "3": "years"})
         rule["olderThan"] = f"{config.text('dataRangeValue')} {unit}"
     else:
-        side = config.choice("dataRangeType", {"1": "before", "0": "after", "2": "after"})
+        side = "before" if _has_code(config, "dataRangeType", 1) else "after"
         rule[side] = config.text("dataRangeValue")
-    if config.choice("handleType", {"0": True, "1": False}):
+    if _has_code(config, "handleType", 0):
         rule["set"] = {config.text("handleColumns"): config.optional("handleValue")}
     return {"expire": rule}
 
