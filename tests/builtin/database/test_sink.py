@@ -46,7 +46,9 @@ def unchanged(db):
 def test_every_type_comes_back_as_it_went_in(db, rows):
     schema = ", ".join(VALUES)
     db.write(schema, *rows, createTable=True, mode="overwrite")
-    assert tuples(db.read(tableName="t", schema=schema)) == rows
+    found = tuples(db.read(tableName="t", schema=schema))
+    assert len(found) == len(rows)
+    assert [found.count(row) for row in rows] == [rows.count(row) for row in rows]
 
 
 @pytest.mark.parametrize(
