@@ -1,8 +1,10 @@
 """Pipelines that people exported from CDAP."""
 
+import contextlib
 import csv
 import json
 import re
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -49,7 +51,7 @@ def test_those_that_lack_nothing_run_with_only_their_paths_changed(lacking, spar
         export, output = json.loads(path.read_bytes()), tmp_path / path.stem
         plugins = {stage["plugin"]["type"]: stage["plugin"]["properties"] for stage in export["config"]["stages"]}
         if any("connectionString" in properties for properties in plugins.values()):
-            continue  # The database tests run these, on a server of their own.
+            continue  # The next test runs these.
         plugins["batchsource"]["path"], plugins["batchsink"]["path"] = str(tmp_path / "input.csv"), str(output)
         report = run_pipeline(export)
         assert report.status == "COMPLETED", report.failure
@@ -58,3 +60,20 @@ def test_those_that_lack_nothing_run_with_only_their_paths_changed(lacking, spar
             assert [json.loads(line)["body"] for line in written] == LINES
         else:
             assert [body for (body,) in csv.reader(written)] == LINES
+
+
+def test_the_two_with_a_database_copy_a_table_with_only_their_connection_changed(corpus, spark, tmp_path):
+    rows, file = [(1, "a", "b", 0.5), (2, "", "c", None)], tmp_path / "test.db"
+    with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as database:
+        for table in ("my_table", "dest_table"):
+            database.execute(f"CREATE TABLE {table} (col1 integer, col2 text, col3 text, col4 real)")
+        database.executemany("INSERT INTO my_table VALUES (?, ?, ?, ?)", rows)
+        for name in ("DBTableToCDAPTable", "CDAPTableToDBTable"):
+            export = json.loads(next(corpus.glob(f"cdap/*{name}.json")).read_bytes())
+            for properties in (stage["plugin"]["properties"] for stage in export["config"]["stages"]):
+                if "connectionString" in properties:
+                    properties["connectionString"] = f"jdbc:sqlite:{file}"
+                    del properties["user"], properties["password"]
+            report = run_pipeline(export)
+            assert report.status == "COMPLETED", report.failure
+        assert database.execute("SELECT * FROM dest_table ORDER BY col1").fetchall() == rows
