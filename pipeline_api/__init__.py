@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from pipeline_api.connections import Connection
     from pipeline_api.contexts import ActionContext, SparkExecutionPluginContext, SparkPluginContext
     from pipeline_api.dates import DatePattern
-    from pipeline_api.errors import HeadraceError, PluginError
+    from pipeline_api.errors import HeadraceError, PluginError, suggest
     from pipeline_api.jobs.reader import Reader
     from pipeline_api.jobs.sender import Sender
     from pipeline_api.jobs.writer import Receiver, Writer
@@ -67,6 +67,7 @@ __all__ = [
     "SparkSource",
     "Transform",
     "Writer",
+    "suggest",
     "to_json",
 ]
 
@@ -78,7 +79,7 @@ if not TYPE_CHECKING:
             "connections": "Connection",
             "contexts": "ActionContext SparkExecutionPluginContext SparkPluginContext",
             "dates": "DatePattern",
-            "errors": "HeadraceError PluginError",
+            "errors": "HeadraceError PluginError suggest",
             "jobs.reader": "Reader",
             "jobs.sender": "Sender",
             "jobs.writer": "Receiver Writer",

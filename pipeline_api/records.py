@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Final
 import attrs
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark import RDD
 
     from pipeline_api.schema.model import Schema
@@ -86,3 +87,14 @@ class Batches:
 
     rdd: RDD[Any]
     schema: Schema
+
+    @staticmethod
+    def row(batch: pa.RecordBatch, index: int) -> dict[str, Any]:
+        """Return one row of a batch for a reject. A value that Python cannot hold is given as text."""
+        row = {}
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            try:
+                row[name] = column[index].as_py(maps_as_pydicts="lossy")
+            except (OverflowError, ValueError):
+                row[name] = column.slice(index, 1).to_string(top_level_indent=0, skip_new_lines=True)[1:-1]
+        return row

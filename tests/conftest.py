@@ -1,4 +1,5 @@
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,13 @@ def corpus():
     if not os.environ.get("HEADRACE_CORPUS"):
         pytest.skip("HEADRACE_CORPUS does not name the folder of public files")
     return Path(os.environ["HEADRACE_CORPUS"])
+
+
+@pytest.fixture(scope="module")
+def far_zone():
+    """Sets the machine's zone away from UTC."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "America/Lima")
+        time.tzset()
+        yield
+    time.tzset()

@@ -19,9 +19,9 @@ from pipeline_api.codec.check import MisfitError, check, misfit
 from pipeline_api.codec.objects import can_change, snapshot
 from pipeline_api.contexts import SparkExecutionPluginContext
 from pipeline_api.errors import PluginError, brief, suggest
-from pipeline_api.hosting.shapes import Shape, is_instance
+from pipeline_api.hosting.shapes import Shape, first_schema, is_instance
 from pipeline_api.plugins import Transform
-from pipeline_api.records import ERROR_PORT, ErrorRecord, Rejected
+from pipeline_api.records import ERROR_PORT, Batches, ErrorRecord, Rejected
 from pipeline_api.schema.annotations import is_record_class
 from pipeline_api.schema.model import Schema
 from pipeline_api.values import plain
@@ -43,6 +43,12 @@ def error_record(stage: str, rejected: Rejected) -> ErrorRecord:
     return ErrorRecord(
         stage, rejected.code, str(rejected.message), plain(rejected.record), rejected.file, rejected.position
     )
+
+
+def in_chunks(elements: Iterable[Any]) -> Iterator[list[Any]]:
+    elements = iter(elements)
+    while chunk := list(islice(elements, CHUNK_ROWS)):
+        yield chunk
 
 
 def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -79,13 +85,7 @@ class Inlet:
 
     @property
     def _schema(self) -> Schema:
-        schema = self.needed.schema or self.given.schema
-        if schema is None:
-            raise PluginError(
-                "this stage needs columns, but its input has no schema",
-                "Give the stage before it a record type, or have it call configurer.set_output_schema.",
-            )
-        return schema
+        return first_schema(self.needed, self.given)
 
     def _decoded(self, batch: pa.RecordBatch) -> Iterator[Tagged]:
         for part in slices(batch):
@@ -102,7 +102,7 @@ class Inlet:
                 records += decode_batch(batch.slice(index, 1), self._schema)
             except (ValueError, TypeError) as error:
                 message = f"{self.needed} refuses it: {error.args[0] if error.args else type(error).__name__}"
-                errors.append(ErrorRecord(self.stage, 0, message, _row(batch, index)))
+                errors.append(ErrorRecord(self.stage, 0, message, Batches.row(batch, index)))
         yield None, records
         yield ERROR_PORT, errors
 
@@ -112,17 +112,10 @@ def conformed(stage: str, batch: pa.RecordBatch, schema: Schema, time_zone: str)
     fitting, faults = schema.conform(batch, time_zone)
     yield None, fitting
     if faults:
-        yield ERROR_PORT, [ErrorRecord(stage, 0, message, _row(batch, index)) for index, message in faults.items()]
-
-
-def _row(batch: pa.RecordBatch, index: int) -> dict[str, Any]:
-    row = {}
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        try:
-            row[name] = column[index].as_py(maps_as_pydicts="lossy")
-        except (OverflowError, ValueError):
-            row[name] = column.slice(index, 1).to_string(top_level_indent=0, skip_new_lines=True)[1:-1]
-    return row
+        yield (
+            ERROR_PORT,
+            [ErrorRecord(stage, 0, message, Batches.row(batch, index)) for index, message in faults.items()],
+        )
 
 
 def _checked(elements: list[Any], shape: Shape, what: str, as_batch: bool = False) -> Chunk:
@@ -154,8 +147,7 @@ class Outlet:
         """Handle the elements of the RDD that a plugin returned."""
         declared = self.shapes[None].element if None in self.shapes else Any
         is_frozen = is_record_class(declared) and not can_change(declared)
-        elements = iter(elements) if is_frozen else map(snapshot, elements)
-        while chunk := list(islice(elements, CHUNK_ROWS)):
+        for chunk in in_chunks(elements if is_frozen else map(snapshot, elements)):
             if Rejected in set(map(type, chunk)):
                 yield ERROR_PORT, [error_record(self.stage, item) for item in chunk if type(item) is Rejected]
                 chunk = [item for item in chunk if type(item) is not Rejected]
@@ -163,8 +155,7 @@ class Outlet:
 
     def rejects(self, elements: Iterable[Any]) -> Iterator[Tagged]:
         """Handle the elements of the RDD that a sink returned."""
-        elements = iter(elements)
-        while chunk := list(islice(elements, CHUNK_ROWS)):
+        for chunk in in_chunks(elements):
             errors = _checked(chunk, Shape(Rejected), "the type of a sink's result")
             yield ERROR_PORT, [error_record(self.stage, item) for item in errors]
 

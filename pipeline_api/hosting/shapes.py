@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import attrs
 
-from pipeline_api.errors import HeadraceError
+from pipeline_api.errors import HeadraceError, PluginError
 from pipeline_api.records import ErrorRecord
 from pipeline_api.schema.annotations import attributes_of, columns_of, is_record_class, is_union, type_name, unwrap
 from pipeline_api.schema.fit import misfits, united
@@ -59,6 +59,17 @@ class Shape:
         if self.element is dict:
             return "rows" if self.schema is None else f"({self.schema})"
         return type_name(self.element)
+
+
+def first_schema(*shapes: Shape) -> Schema:
+    """Return the first schema there is, for a stage that cannot do without one."""
+    for shape in shapes:
+        if shape.schema:
+            return shape.schema
+    raise PluginError(
+        "this stage needs columns, but its input has no schema",
+        "Give the stage before it a record type, or have it call configurer.set_output_schema.",
+    )
 
 
 def edge_faults(given: Shape, needed: Shape, giver: str, taker: str) -> Iterator[tuple[str, str]]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import difflib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pipeline_api import Kind, PipelineConfigurer, Schema, SparkExecutionPluginContext
+from pipeline_api import HeadraceError, Kind, PipelineConfigurer, Schema, SparkExecutionPluginContext, suggest
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
@@ -34,12 +34,13 @@ def spare_name(wanted: str, taken: Iterable[str]) -> str:
     return wanted
 
 
-def suggestion(word: str, choices: Iterable[str], noun: str) -> str:
-    """Word the remedy for a wrong name: the nearest choice, or else the first few."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(word.casefold()[:100], by_folded, n=1):
-        return f'Did you mean "{by_folded[nearest[0]]}"?'
-    return f"The {noun} are: {', '.join(list(by_folded.values())[:20])}{', ...' if len(by_folded) > 20 else '.'}"
+@contextmanager
+def reported(configurer: PipelineConfigurer, property: str, place: str = "") -> Iterator[None]:
+    """Turn an error into a fault of one property, so that validation goes on."""
+    try:
+        yield
+    except HeadraceError as error:
+        configurer.add_failure(f"{place}: {error.message}" if place else error.message, error.remedy, property=property)
 
 
 def check_fields(
@@ -54,7 +55,7 @@ def check_fields(
         return False
     missing = [name for name in dict.fromkeys(names) if name not in schema]
     for name in missing:
-        remedy = suggestion(name, schema.names, "fields")
+        remedy = suggest(name, schema.names, "fields")
         configurer.add_failure(f'the input has no field "{name}"', remedy, property=property)
     return not missing
 

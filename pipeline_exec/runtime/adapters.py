@@ -16,7 +16,7 @@ from pipeline_api.errors import PluginError, brief, suggest
 from pipeline_api.hosting.configuring import Interface
 from pipeline_api.hosting.edges import Outlet, Port
 from pipeline_api.hosting.frames import frames_by_port
-from pipeline_api.hosting.shapes import Shape
+from pipeline_api.hosting.shapes import Shape, first_schema
 from pipeline_api.plugins import (
     KEEP_OFF_SELF,
     DataFrameCompute,
@@ -30,7 +30,7 @@ from pipeline_api.plugins import (
 from pipeline_api.records import ERROR_PORT, Batches
 from pipeline_api.schema.model import Schema
 from pipeline_exec.planning.stage import Stage
-from pipeline_exec.runtime.dataflow import Dataflow, schema_of
+from pipeline_exec.runtime.dataflow import Dataflow
 from pipeline_exec.runtime.flows import ChunkFlow, always_fits, as_declared, picked
 
 
@@ -79,14 +79,14 @@ class Work:
         if isinstance(result, Batches):
             shape = declared if declared.schema else Shape.rows(result.schema)
             chunker = functools.partial(
-                self._outlet().batches, schema=schema_of(shape), time_zone=self.context.time_zone
+                self._outlet().batches, schema=first_schema(shape), time_zone=self.context.time_zone
             )
             self.dataflow.give_chunks(self.stage, result.rdd, chunker, lambda _: shape)
         elif isinstance(result, DataFrame):
             actual = Schema.from_spark(result.schema)
             shape = declared if declared.schema else Shape.rows(actual)
-            if always_fits(actual, schema_of(shape)):
-                self.dataflow.give_frame(self.stage, None, picked(result, schema_of(shape)), shape)
+            if always_fits(actual, first_schema(shape)):
+                self.dataflow.give_frame(self.stage, None, picked(result, first_schema(shape)), shape)
             else:
                 self.dataflow.give_frame_to_conform(self.stage, result, shape)
         else:
@@ -124,7 +124,7 @@ class Work:
     def _sink_frame(self, plugin: DataFrameSink) -> None:
         takes = self.interface.takes
         if plugin.accepts_batches and all(isinstance(f, ChunkFlow) for f in self.dataflow.inputs(self.stage).values()):
-            plugin.run_batches(self.context, Batches(self.dataflow.batches(self.stage, takes), schema_of(takes)))
+            plugin.run_batches(self.context, Batches(self.dataflow.batches(self.stage, takes), first_schema(takes)))
         else:
             plugin.run(self.context, *self.dataflow.frames(self.stage, takes, unioned=True).values())
 

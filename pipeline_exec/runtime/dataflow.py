@@ -13,13 +13,11 @@ from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 
 from pipeline_api.codec.objects import rebuilds_alike
-from pipeline_api.errors import PluginError
 from pipeline_api.hosting.edges import Inlet, Port, Tagged, conformed
 from pipeline_api.hosting.frames import error_records, to_batches, to_frame
-from pipeline_api.hosting.shapes import Shape
+from pipeline_api.hosting.shapes import Shape, first_schema
 from pipeline_api.plugins import FramePlugin
 from pipeline_api.records import ERROR_PORT, ErrorRecord
-from pipeline_api.schema.model import Schema
 from pipeline_exec.planning.graph import Output
 from pipeline_exec.planning.plan import Plan
 from pipeline_exec.planning.stage import Stage
@@ -97,8 +95,8 @@ class Dataflow:
         return {next(iter(frames)): functools.reduce(DataFrame.unionByName, frames.values())} if unioned else frames
 
     def _frame(self, stage: Stage, flow: Flow, takes: Shape) -> DataFrame:
-        schema = schema_of(takes, flow.shape)
-        if isinstance(flow, FrameFlow) and always_fits(schema_of(flow.shape), schema):
+        schema = first_schema(takes, flow.shape)
+        if isinstance(flow, FrameFlow) and always_fits(first_schema(flow.shape), schema):
             frame, held = flow.frame, flow.held
         else:
             batches = self._through_inlet(stage, flow, Shape.rows(schema), Inlet.as_batches)
@@ -113,7 +111,8 @@ class Dataflow:
         # Rejects are collected in a second pass over the inlet, which must see the same rows as the first.
         needs_holding = may_reject and self._ledger.has_collector(stage.name) and not flow.held
         if isinstance(flow, FrameFlow):
-            chunks = to_batches(flow.frame.localCheckpoint() if flow.observed or needs_holding else flow.frame)
+            # A count rides on a query that is not held, and would be lost if that ran as an RDD.
+            chunks = to_batches(flow.frame if flow.held else flow.frame.localCheckpoint())
         else:
             chunks = self._hold(flow.chunks) if needs_holding else flow.chunks
         inlet = Inlet(stage.name, flow.shape, takes)
@@ -165,7 +164,7 @@ class Dataflow:
 
     def give_frame_to_conform(self, stage: Stage, frame: DataFrame, shape: Shape) -> None:
         """Check a source's DataFrame row by row, where its schema could reject some."""
-        name, schema, zone = stage.name, schema_of(shape), self._time_zone
+        name, schema, zone = stage.name, first_schema(shape), self._time_zone
 
         def chunker(batches: Iterable[pa.RecordBatch]) -> Iterator[Tagged]:
             return (tagged for batch in batches for tagged in conformed(name, batch, schema, zone))
@@ -179,7 +178,7 @@ class Dataflow:
         fuses = len(plugins) == 1 and isinstance(plugins[0], FramePlugin) and plugins[0].single_pass
         meter = self._ledger.meter_frame(stage.name, port, frame)
         if fuses and not self.must_hold(stage, [port]):
-            self._flows[output] = FrameFlow(meter.frame, shape, depth=self._depth(stage), observed=True)
+            self._flows[output] = FrameFlow(meter.frame, shape, depth=self._depth(stage))
         elif consumers or self.must_hold(stage, [port]):
             self._flows[output] = FrameFlow(meter.frame.localCheckpoint(), shape, held=True)
         else:
@@ -197,14 +196,3 @@ class Dataflow:
         meter = self._ledger.meter_tasks(stage, elements, chunker, is_output=True)
         self._rejecting[stage.name].append(meter)
         self._hold(meter.tagged)
-
-
-def schema_of(*shapes: Shape) -> Schema:
-    """Return the first schema there is."""
-    for shape in shapes:
-        if shape.schema:
-            return shape.schema
-    raise PluginError(
-        "this stage needs columns, but its input has no schema",
-        "Give the stage before it a record type, or have that call configurer.set_output_schema.",
-    )

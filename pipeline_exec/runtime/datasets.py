@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from pipeline_api.codec.arrow import encode_batch
 from pipeline_api.codec.check import check
 from pipeline_api.errors import PluginError, suggest
 from pipeline_api.hosting import pairs as typing_of
-from pipeline_api.hosting.edges import CHUNK_ROWS
+from pipeline_api.hosting.edges import in_chunks
 from pipeline_api.schema.fit import type_misfits
 from pipeline_api.schema.model import FieldType, Schema
 from pipeline_api.values import to_json
@@ -81,7 +80,7 @@ class PhaseDatasets:
         folder = self._transaction.new_segment(name)
         base = Manifest() if mode == "overwrite" else self._manifest(name)
         # Held, because the pairs are read once for their types and again to be written.
-        chunks = hold(pairs.mapPartitions(_in_chunks).map(lambda chunk: _typed_chunk(chunk, value_type is None)))
+        chunks = hold(pairs.mapPartitions(in_chunks).map(lambda chunk: _typed_chunk(chunk, value_type is None)))
         try:
             found = chunks.map(lambda typed: typed[1:]).mapPartitions(lambda types: [_merged_types(types)]).collect()
             count, key, value = _merged_types(found)
@@ -100,12 +99,6 @@ class PhaseDatasets:
             chunks.unpersist()
         self._transaction.change_dataset(name, DatasetChange(stage, base, added, mode == "overwrite", compacted))
         return count - sum(segment.rows for segment in added.segments)
-
-
-def _in_chunks(pairs: Iterable[Any]) -> Iterator[list[Any]]:
-    pairs = iter(pairs)
-    while chunk := list(islice(pairs, CHUNK_ROWS)):
-        yield chunk
 
 
 def _typed_chunk(chunk: list[Any], infer_values: bool) -> tuple[list[Pair], int, FieldType, FieldType]:
@@ -154,7 +147,7 @@ def _write(pairs: RDD[Pair], schema: Schema, folder: Path) -> Segment:
         # The manifest lists only the files of tasks that succeeded, so a retry leaves no duplicates.
         file, rows = f"part-{uuid.uuid4().hex}.parquet", 0
         with parquet.ParquetWriter(folder / file, schema.to_arrow()) as writer:
-            for chunk in _in_chunks(pairs):
+            for chunk in in_chunks(pairs):
                 writer.write_batch(encode_batch(chunk, schema))
                 rows += len(chunk)
         yield file, rows

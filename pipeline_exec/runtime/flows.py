@@ -38,8 +38,6 @@ class FrameFlow:
     shape: Shape
     held: bool = False
     depth: int = 0
-    observed: bool = False
-    """Whether a count rides on this query. It would be lost if the query ran as an RDD."""
 
 
 Flow = ChunkFlow | FrameFlow

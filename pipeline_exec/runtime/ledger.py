@@ -99,11 +99,11 @@ class Ledger:
         """Describe the rows that this stage let fall."""
         total = self._total(stage)
         if total.rejected and not self.has_collector(stage):
-            yield f"{stage}: {_rows(total.rejected)} rejected within its errorLimit, and dropped."
+            yield f"{_rows(total.rejected)} rejected within its errorLimit, and dropped."
         for port, count in total.rows.items():
             if count and not self._graph.consumers(stage, port):
                 outlet = f"the port {port}" if port else "its output"
-                yield f"{stage}: {_rows(count)} sent to {outlet}, which no stage takes."
+                yield f"{_rows(count)} sent to {outlet}, which no stage takes."
 
 
 def _rows(count: int) -> str:

@@ -67,12 +67,12 @@ class RunRecord:
             report.seconds = round(report.seconds + time.monotonic() - began, 3)
 
     def warn(self, message: str, stage: str | None = None) -> None:
-        StageLogger(stage, self.channel).warning("%s", message.removeprefix(f"{stage}: "))
+        StageLogger(stage, self.channel).warning("%s", message)
 
     def warn_of(self, error: BaseException, stage: str, what: str) -> None:
         """Note an error that does not change the run's outcome."""
         failure = attrs.evolve(explain(error, stage, {}).failure, stage=None, remedy="")
-        self.warn(f"{stage}: {what}: {failure}", stage)
+        self.warn(f"{what}: {failure}", stage)
 
     def fail(self, error: BaseException) -> None:
         explained = explain(error, None, {})

@@ -1,7 +1,6 @@
 import datetime as dt
 import json
 import math
-import time
 from decimal import Decimal
 
 import numpy as np
@@ -19,14 +18,7 @@ from tests.api.specimens import Everything, Gate, Point, schemas
 
 EVERYTHING = Schema.of(Everything)
 
-
-@pytest.fixture(scope="module", autouse=True)
-def far_from_utc():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TZ", "America/Lima")
-        time.tzset()
-        yield
-    time.tzset()
+pytestmark = pytest.mark.usefixtures("far_zone")
 
 
 def crossed(batch, schema):

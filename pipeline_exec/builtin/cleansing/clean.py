@@ -12,7 +12,8 @@ from pipeline_exec.builtin.cleansing.filters import DropEmpty, KeepFirst, Where
 from pipeline_exec.builtin.cleansing.numbers import Clamp, Round
 from pipeline_exec.builtin.cleansing.rule import Rule
 from pipeline_exec.builtin.cleansing.texts import Affix, Lower, Map, Replace, Trim, Truncate, Upper
-from pipeline_exec.builtin.rows.base import RowPlugin, reported
+from pipeline_exec.builtin.columns import reported
+from pipeline_exec.builtin.rows.base import RowPlugin
 
 if TYPE_CHECKING:
     from pipeline_exec.builtin.rows.sheet import Sheet

@@ -8,9 +8,8 @@ from typing import Any
 
 import attrs
 
-from pipeline_api import ActionContext, Condition, PluginError, to_json
+from pipeline_api import ActionContext, Condition, PluginError, suggest, to_json
 from pipeline_exec.builtin import jexl
-from pipeline_exec.builtin.columns import suggestion
 from pipeline_exec.builtin.control.operations import OPERATIONS, truth
 from pipeline_exec.builtin.files.wording import counted
 from pipeline_exec.builtin.jexl import Apply, Constant, Node, Variable
@@ -28,11 +27,11 @@ def _check_expression(_config: object, _attribute: object, text: str) -> None:
                 remedy = f"Quote it if it is text, or write runtime['{name}'] for an argument."
                 raise PluginError(f'there is no variable "{name}"', remedy)
             case Apply("[]", (Apply("[]", (Variable("token"), _)), Constant(count))) if count not in _COUNTS:
-                raise PluginError(f'a stage has no count "{count}"', suggestion(str(count), _COUNTS, "counts"))
+                raise PluginError(f'a stage has no count "{count}"', suggest(str(count), _COUNTS, "counts"))
             case Apply(name, operands) if name not in _LAZY:
                 if name not in OPERATIONS:
                     functions = (known for known in OPERATIONS if len(known) > 3)
-                    raise PluginError(f'"{name}" is not supported', suggestion(name, functions, "functions"))
+                    raise PluginError(f'"{name}" is not supported', suggest(name, functions, "functions"))
                 if (wanted := OPERATIONS[name][0]) is not None and wanted != len(operands):
                     taken = counted(wanted - name.startswith("."), "value")
                     raise PluginError(f'"{name}" takes {taken}', "Correct the call.")
@@ -82,7 +81,7 @@ class _Names:
 
     def __getitem__(self, key: object) -> object:
         if (name := str(key)) not in self.values:
-            remedy = suggestion(name, self.values, f"{self.noun}s") if self.values else f"There are no {self.noun}s."
+            remedy = suggest(name, self.values, f"{self.noun}s") if self.values else f"There are no {self.noun}s."
             raise PluginError(f'there is no {self.noun} "{name}"', remedy)
         return self.values[name]
 

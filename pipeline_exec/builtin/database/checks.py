@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from pipeline_api import PipelineConfigurer, PluginError
+from pipeline_api import PipelineConfigurer
+from pipeline_exec.builtin.columns import reported
 from pipeline_exec.builtin.database.config import ConnectionConfig
 from pipeline_exec.builtin.extras import has_extra
 
@@ -16,14 +15,6 @@ if TYPE_CHECKING:
 
 def has_drivers(configurer: PipelineConfigurer) -> bool:
     return all(has_extra(configurer, "database", module) for module in ("sqlalchemy", "sqlparse"))
-
-
-@contextmanager
-def reported(configurer: PipelineConfigurer, property_: str) -> Iterator[None]:
-    try:
-        yield
-    except PluginError as error:
-        configurer.add_failure(error.message, error.remedy, property=property_)
 
 
 def check_connection(configurer: PipelineConfigurer, config: ConnectionConfig) -> Database | None:

@@ -14,7 +14,8 @@ from pipeline_api import (
     SparkExecutionPluginContext,
     SparkPluginContext,
 )
-from pipeline_exec.builtin.database.checks import check_connection, database_of, has_drivers, reported
+from pipeline_exec.builtin.columns import reported
+from pipeline_exec.builtin.database.checks import check_connection, database_of, has_drivers
 from pipeline_exec.builtin.database.config import SinkConfig
 from pipeline_exec.builtin.files.sink import write_frame
 

@@ -20,7 +20,8 @@ from pipeline_api import (
     SparkPluginContext,
     SparkSource,
 )
-from pipeline_exec.builtin.database.checks import check_connection, database_of, has_drivers, reported
+from pipeline_exec.builtin.columns import reported
+from pipeline_exec.builtin.database.checks import check_connection, database_of, has_drivers
 from pipeline_exec.builtin.database.config import SourceConfig
 
 if TYPE_CHECKING:

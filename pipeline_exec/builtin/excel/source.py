@@ -104,10 +104,11 @@ class Excel(SparkSource[DynamicRecord]):
         """Leave out the files that the position remembers, and have it remember the rest."""
         now, days = context.logical_start_time, self.config.table_expiry_period
         seen, unread = context.get_position({}), []
-        for file in files:
-            version, last = [file.size, file.modified_ns], seen.get(identity(file), {})
+        keys = list(map(identity, files))
+        for key, file in zip(keys, files, strict=True):
+            version, last = [file.size, file.modified_ns], seen.get(key, {})
             if last.get("version") != version or (days and (now - dt.datetime.fromisoformat(last["at"])).days >= days):
-                seen[identity(file)] = {"version": version, "at": now.isoformat()}
+                seen[key] = {"version": version, "at": now.isoformat()}
                 unread.append(file)
-        context.set_position({key: seen[key] for key in map(identity, files)})
+        context.set_position({key: seen[key] for key in keys})
         return unread

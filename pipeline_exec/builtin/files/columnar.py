@@ -8,7 +8,7 @@ import attrs
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pipeline_api import Field, HeadraceError, PluginError, Rejected, Schema
+from pipeline_api import Batches, Field, HeadraceError, PluginError, Rejected, Schema
 from pipeline_exec.builtin.files.listing import InputFile
 from pipeline_exec.builtin.files.readers import Reader, Request, Rows, match_columns
 from pipeline_exec.builtin.files.splits import Split
@@ -44,25 +44,15 @@ def fitted_rows(
     except HeadraceError as error:
         raise PluginError(f"{file}: {error.message}", error.remedy) from None
     for row, message in faults.items():
-        yield Rejected(_as_record(batch, row), message, file=str(file), position=position(row))
+        yield Rejected(Batches.row(batch, row), message, file=str(file), position=position(row))
     kept = [row for row in range(len(batch)) if row not in faults] if faults else range(len(batch))
     columns = dict(zip(schema.names, fitting.columns, strict=True))
-    yield Rows(len(fitting), columns, lambda row: (_as_record(fitting, row), position(kept[row])))
+    yield Rows(len(fitting), columns, lambda row: (Batches.row(fitting, row), position(kept[row])))
 
 
 def columns_for(file: InputFile, names: Sequence[str], request: Request) -> dict[Field, str]:
     indexes = match_columns(file, names, request)
     return {field: names[indexes[field.name]] for field in request.fields if field.name in indexes}
-
-
-def _as_record(batch: pa.RecordBatch, row: int) -> dict[str, object]:
-    record = {}
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        try:
-            record[name] = column[row].as_py(maps_as_pydicts="lossy")
-        except (OverflowError, ValueError):
-            record[name] = column.slice(row, 1).to_string(top_level_indent=0, skip_new_lines=True)[1:-1]
-    return record
 
 
 @attrs.frozen

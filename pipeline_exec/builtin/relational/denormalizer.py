@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from pipeline_api import Field, Kind, PipelineConfigurer, Schema
-from pipeline_exec.builtin.columns import check_fields, check_unique, column, suggestion
+from pipeline_api import Field, Kind, PipelineConfigurer, Schema, suggest
+from pipeline_exec.builtin.columns import check_fields, check_unique, column
 from pipeline_exec.builtin.relational.base import Aggregator, ShuffleConfig
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class RowDenormalizer(Aggregator):
         config, schema = self.config, configurer.input_schema
         for name in config.field_aliases:
             if name not in config.output_fields:
-                remedy = suggestion(name, config.output_fields, "output fields")
+                remedy = suggest(name, config.output_fields, "output fields")
                 configurer.add_failure(f'"{name}" is not in "outputFields"', remedy, property="fieldAliases")
         aliases = [alias for _, alias in config.pivoted]
         checks = [

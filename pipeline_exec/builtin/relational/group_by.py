@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from pipeline_api import Field, FieldType, HeadraceError, Kind, PipelineConfigurer, PluginError, Schema
+from pipeline_api import Field, FieldType, HeadraceError, Kind, PipelineConfigurer, PluginError, Schema, suggest
 from pipeline_exec.builtin import jexl
-from pipeline_exec.builtin.columns import TYPE_THEM, check_fields, check_unique, column, is_all_text, suggestion
+from pipeline_exec.builtin.columns import TYPE_THEM, check_fields, check_unique, column, is_all_text
 from pipeline_exec.builtin.relational.aggregates import FUNCTIONS, Function
 from pipeline_exec.builtin.relational.base import Aggregator, ShuffleConfig, unquoted
 from pipeline_exec.builtin.relational.predicates import predicate
@@ -103,7 +103,7 @@ def _function(spelled: str, has_condition: bool) -> Function:
     name = spelled.lower().removesuffix("if")
     if name not in FUNCTIONS:
         names = [function.name + "If" * has_condition for function in FUNCTIONS.values()]
-        raise PluginError(f'there is no function "{spelled}"', suggestion(spelled, names, "functions"))
+        raise PluginError(f'there is no function "{spelled}"', suggest(spelled, names, "functions"))
     if has_condition != (name != spelled.lower()):
         remedy = f"Write {FUNCTIONS[name].name}If(field):condition(...), or leave out both."
         raise PluginError('"If" and a condition go together', remedy)

@@ -8,8 +8,8 @@ from typing import Literal
 
 import attrs
 
-from pipeline_api import PluginError, Schema
-from pipeline_exec.builtin.columns import quoted, suggestion
+from pipeline_api import PluginError, Schema, suggest
+from pipeline_exec.builtin.columns import quoted
 from pipeline_exec.builtin.relational.base import ShuffleConfig, unquoted
 
 
@@ -72,7 +72,7 @@ class Reference:
 
 
 def unknown_input(name: str, inputs: Collection[str]) -> PluginError:
-    return PluginError(f'"{name}" is not an input of this stage', suggestion(name, inputs, "inputs"))
+    return PluginError(f'"{name}" is not an input of this stage', suggest(name, inputs, "inputs"))
 
 
 def _split(text: str, separator: str) -> list[str]:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from pipeline_api import (
@@ -16,8 +15,9 @@ from pipeline_api import (
     PluginError,
     Schema,
     SparkExecutionPluginContext,
+    suggest,
 )
-from pipeline_exec.builtin.columns import check_unique, suggestion, warn_if_all_text
+from pipeline_exec.builtin.columns import check_unique, reported, warn_if_all_text
 from pipeline_exec.builtin.relational.base import ORDERING, has_order
 from pipeline_exec.builtin.relational.join_config import (
     JoinConfig,
@@ -54,7 +54,7 @@ class Joiner(DataFrameCompute):
         else:
             self._configure_keys(configurer)
         self._check_input_lists(configurer)
-        with _faults_in(configurer, "selectedFields"):
+        with reported(configurer, "selectedFields"):
             self._selection = parse_selection(config.selected_fields, schemas)
             check_unique(configurer, (name for name, _ in self._selection), "selectedFields")
             types = [_type_of(configurer, origin, "selectedFields") for _, origin in self._selection]
@@ -71,7 +71,7 @@ class Joiner(DataFrameCompute):
         if self.config.condition_expression:
             remedy = 'Set "conditionType" to advanced, or remove it.'
             configurer.add_failure("a basic join has no condition", remedy, property="conditionExpression")
-        with _faults_in(configurer, "joinKeys"):
+        with reported(configurer, "joinKeys"):
             self._keys = parse_keys(self.config.join_keys or "", configurer.input_schemas)
             for fields in zip(*self._keys.values(), strict=True):
                 references = map(Reference, self._keys, fields)
@@ -91,7 +91,7 @@ class Joiner(DataFrameCompute):
             configurer.add_failure("an advanced join has no keys", "Put them in the condition.", property="joinKeys")
         if config.cardinality != "many_to_many":
             configurer.add_failure("an advanced join has no key to check", "Remove it.", property="cardinality")
-        with _faults_in(configurer, "inputAliases"):
+        with reported(configurer, "inputAliases"):
             self._aliases = parse_aliases(config.input_aliases, configurer.input_schemas)
 
     def _check_input_lists(self, configurer: PipelineConfigurer) -> None:
@@ -101,7 +101,7 @@ class Joiner(DataFrameCompute):
             ("inMemoryInputs", config.in_memory_inputs),
         ):
             for name in names:
-                with _faults_in(configurer, property):
+                with reported(configurer, property):
                     if name not in configurer.input_schemas:
                         raise unknown_input(name, configurer.input_schemas)
         if config.unmatched == "reject" and not config.required_inputs:
@@ -143,20 +143,12 @@ class Joiner(DataFrameCompute):
         return {None: output, ERROR_PORT: join.unmatched()} if config.unmatched == "reject" else {None: output}
 
 
-@contextlib.contextmanager
-def _faults_in(configurer: PipelineConfigurer, property: str) -> Iterator[None]:
-    try:
-        yield
-    except PluginError as error:
-        configurer.add_failure(error.message, error.remedy, property=property)
-
-
 def _type_of(configurer: PipelineConfigurer, reference: Reference, property: str) -> FieldType | None:
     schema = configurer.input_schemas[reference.input]
     if schema and reference.field in schema:
         return schema[reference.field].type.plain()
     if schema:
-        remedy = suggestion(reference.field, schema.names, "fields")
+        remedy = suggest(reference.field, schema.names, "fields")
         configurer.add_failure(f'"{reference.input}" has no field "{reference.field}"', remedy, property=property)
     return None
 

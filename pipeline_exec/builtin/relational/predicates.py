@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from pipeline_api import FieldType, Kind, PluginError, Schema
-from pipeline_exec.builtin.columns import column, suggestion
+from pipeline_api import FieldType, Kind, PluginError, Schema, suggest
+from pipeline_exec.builtin.columns import column
 from pipeline_exec.builtin.jexl import Apply, Constant, Node, Variable
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ def _applied(name: str, terms: Sequence[Term]) -> Term:
         return size if name == "size" else Term(_BOOLEAN, lambda: size.build() == 0)
     known = ["size", "empty", *_COMPARISONS, *_ARITHMETIC, *_FIXED, *_ALIASES]
     if name not in known:
-        raise PluginError(f'the condition uses "{name}", which is not supported', suggestion(name, known, "choices"))
+        raise PluginError(f'the condition uses "{name}", which is not supported', suggest(name, known, "choices"))
     raise _mismatch(name, terms)
 
 

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from pipeline_api import (
     DataFrameCompute,
     Field,
     FieldType,
-    HeadraceError,
     Kind,
     PipelineConfigurer,
     PluginError,
     Schema,
     SparkExecutionPluginContext,
 )
-from pipeline_exec.builtin.columns import check_fields
+from pipeline_exec.builtin.columns import check_fields, reported
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -63,15 +61,6 @@ class RowPlugin(DataFrameCompute):
         sheet = Sheet(frame, self._input or Schema.from_spark(frame.schema), context)
         self.fill(sheet)
         return sheet.ports(self._output.names if self._output else list(sheet.types))
-
-
-@contextmanager
-def reported(configurer: PipelineConfigurer, property: str, place: str = "") -> Iterator[None]:
-    """Turn an error into a fault of one property, so that validation goes on."""
-    try:
-        yield
-    except HeadraceError as error:
-        configurer.add_failure(f"{place}: {error.message}" if place else error.message, error.remedy, property=property)
 
 
 def check_kinds(configurer: PipelineConfigurer, names: Collection[str], kinds: Collection[Kind], property: str) -> bool:

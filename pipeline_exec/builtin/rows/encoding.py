@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 import attrs
 
 from pipeline_api import Field, FieldType, Kind, PipelineConfigurer, PluginError, Schema
+from pipeline_exec.builtin.columns import reported
 from pipeline_exec.builtin.rows.base import (
     STRING,
     TEXTS_AND_BYTES,
     RowPlugin,
     check_copies,
     check_kinds,
-    reported,
     with_fields,
 )
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import attrs
 
 from pipeline_api import PipelineConfigurer, Schema
-from pipeline_exec.builtin.rows.base import TEXTS_AND_BYTES, RowPlugin, check_copies, check_kinds, reported
+from pipeline_exec.builtin.columns import reported
+from pipeline_exec.builtin.rows.base import TEXTS_AND_BYTES, RowPlugin, check_copies, check_kinds
 from pipeline_exec.builtin.rows.json_paths import JsonPath
 from pipeline_exec.builtin.rows.spelling import DateSpelling
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import attrs
 
 from pipeline_api import Field, FieldType, PipelineConfigurer, PluginError, Schema
-from pipeline_exec.builtin.columns import check_fields, check_unique
-from pipeline_exec.builtin.rows.base import FLOATS, INTEGERS, RowPlugin, check_convertible, reported
+from pipeline_exec.builtin.columns import check_fields, check_unique, reported
+from pipeline_exec.builtin.rows.base import FLOATS, INTEGERS, RowPlugin, check_convertible
 from pipeline_exec.builtin.rows.spelling import Spelling
 
 if TYPE_CHECKING:

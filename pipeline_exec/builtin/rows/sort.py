@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import attrs
 
 from pipeline_api import Field, PipelineConfigurer, PluginError, Schema, SparkExecutionPluginContext
-from pipeline_exec.builtin.columns import check_fields, warn_if_all_text
+from pipeline_exec.builtin.columns import check_fields, reported, warn_if_all_text
 from pipeline_exec.builtin.relational.base import has_order
-from pipeline_exec.builtin.rows.base import TEXTS, RowPlugin, reported
+from pipeline_exec.builtin.rows.base import TEXTS, RowPlugin
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame

@@ -19,8 +19,9 @@ from pipeline_api import (
     SparkPluginContext,
     SparkSink,
     SparkSource,
+    suggest,
 )
-from pipeline_exec.builtin.columns import check_fields, suggestion
+from pipeline_exec.builtin.columns import check_fields
 from pipeline_exec.builtin.files.notation import Notation
 from pipeline_exec.builtin.remedies import reworded
 from pipeline_exec.builtin.tables.fitting import fitted
@@ -127,7 +128,7 @@ def _as_row(config: TableSource.Config, schema: Schema, pair: tuple[Any, Any]) -
         found[others[0].name] = value
     for field in schema:
         if field.name not in found and not field.default:
-            remedy = suggestion(field.name, found, "fields") if found else f'Name the key in "{_KEY}".'
+            remedy = suggest(field.name, found, "fields") if found else f'Name the key in "{_KEY}".'
             raise PluginError(f'the dataset "{config.name}" has no field "{field.name}"', remedy)
     return {field.name: found[field.name] if field.name in found else field.default() for field in schema}  # type: ignore[misc]
 
